@@ -1,0 +1,35 @@
+"""Installs the package and the `panoomni` command. `panoomni setup` then adds the training stack."""
+
+import re
+from pathlib import Path
+
+from setuptools import find_packages, setup
+
+ROOT = Path(__file__).parent
+
+setup(
+    name="panoomni",
+    version=re.findall(r'__version__ = "(.+)"', (ROOT / "panoomni/__init__.py").read_text(encoding="utf-8"))[0],
+    description="3D object detection from one 360-degree panorama, as an mmdet3d plugin",
+    long_description=(ROOT / "README.md").read_text(encoding="utf-8"),
+    long_description_content_type="text/markdown",
+    license="Apache-2.0",
+    python_requires=">=3.10",
+    packages=find_packages(include=["panoomni", "panoomni.*"]),
+    package_data={"panoomni": ["py.typed", "assets/*"]},
+    install_requires=[
+        "filelock",
+        "mmengine>=0.10.4",
+        "numpy>=1.24",
+        "pillow>=10.1",
+        "safetensors>=0.4",
+        "scipy>=1.10",
+        "timm>=0.9",
+        "torch>=2.1",
+        "torchvision>=0.16",
+        "tqdm",
+        "transformers>=4.40",
+    ],
+    extras_require={"dev": ["hypothesis", "mypy", "py360convert", "pytest", "ruff", "shapely"]},
+    entry_points={"console_scripts": ["panoomni = panoomni.cli.main:main"]},
+)
