@@ -1,0 +1,76 @@
+"""Perspective views from the centre of the sphere.
+
+A view is named by its `axis`: the longitude and latitude in radians that it looks along, with no roll. Its own frame
+is x ahead, y left, z up. A `window` in a view is four angles in radians from the axis, (left, right, top, bottom):
+the planes through the camera that bound a rectangle of the view's picture. Left and up are positive.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from panoomni.geometry.camera import ERPCamera, in_view
+from panoomni.geometry.sampling import resize, sample_wrapped
+from panoomni.geometry.sphere import angles_to_rays
+
+MAX_WINDOW_RAD = math.radians(80)  # a picture plane ends at 90 degrees
+
+
+def view_basis(axes: Tensor) -> Tensor:
+    """Rows (..., 3, 3) ahead, left and up in the panorama frame, for view axes (..., 2)."""
+    lon, lat = axes.unbind(-1)
+    ahead, up = angles_to_rays(lon, lat), angles_to_rays(lon, lat + math.pi / 2)
+    return torch.stack([ahead, torch.linalg.cross(up, ahead), up], -2)
+
+
+def window_rays(axes: Tensor, windows: Tensor, fractions: Tensor) -> Tensor:
+    """Rays (N, P, 3), not of unit length, through points of N windows.
+
+    Args:
+        axes: (N, 2) view axes.
+        windows: (N, 4) windows.
+        fractions: (P, 2) or (N, P, 2) positions across and down each window's picture, 0 to 1 inside it.
+    """
+    left, right, top, bottom = windows.clamp(-MAX_WINDOW_RAD, MAX_WINDOW_RAD).tan()[:, None].unbind(-1)
+    y, z = left + (right - left) * fractions[..., 0], top + (bottom - top) * fractions[..., 1]
+    ahead, leftward, upward = view_basis(axes)[:, None].unbind(-2)
+    # Sums rather than a matrix product, which autocast would round to a fraction of a degree.
+    return ahead + y[..., None] * leftward + z[..., None] * upward
+
+
+def to_view_frame(axes: Tensor, points: Tensor) -> Tensor:
+    """Points (..., P, 3) of the panorama frame in the frames of views (..., 2)."""
+    return (points[..., None, :] * view_basis(axes)[..., None, :, :]).sum(-1)
+
+
+def enclosing_window(axes: Tensor, points: Tensor) -> Tensor:
+    """The smallest windows (..., 4) of views (..., 2) that hold points (..., P, 3)."""
+    x, y, z = to_view_frame(axes, points).unbind(-1)
+    across, up = torch.atan2(y, x), torch.atan2(z, x)
+    return torch.stack([across.amax(-1), across.amin(-1), up.amax(-1), up.amin(-1)], -1)
+
+
+def grid_fractions(height: int, width: int, device: torch.device | None = None) -> Tensor:
+    """Row-major pixel centres (height * width, 2) of a picture, as fractions across and down."""
+    across, down = ((torch.arange(n, device=device) + 0.5) / n for n in (width, height))
+    return torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).reshape(-1, 2)
+
+
+def render_views(image: Tensor, camera: ERPCamera, axes: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
+    """Pictures (N, C, height, width) of N windows of a float panorama (C, H, W), black beyond its latitude limits.
+
+    A window across the seam comes out whole. One that is coarser than the panorama is read from a halved copy, so
+    that it does not alias.
+    """
+    height, width = size
+    fractions = grid_fractions(height, width, image.device)
+    pixel_rad = (windows[:, 0] - windows[:, 1]) / width
+    levels = (pixel_rad * image.shape[2] / math.tau).log2().add(0.25).floor().clamp(min=0).long()
+    pictures = image.new_zeros(len(axes), height * width, len(image))
+    for level in levels.unique().tolist():
+        chosen = levels == level
+        source = resize(image, max(image.shape[1] >> level, 1), max(image.shape[2] >> level, 1))
+        uv = camera.project(window_rays(axes[chosen], windows[chosen], fractions))
+        pictures[chosen] = sample_wrapped(source, uv) * in_view(uv)[..., None]
+    return pictures.reshape(len(axes), height, width, len(image)).permute(0, 3, 1, 2)
