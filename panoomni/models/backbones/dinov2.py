@@ -1,0 +1,41 @@
+"""Frozen DINOv2 features."""
+
+import torch
+from torch import Tensor
+
+from panoomni.errors import PanoOmniError
+from panoomni.models.backbones.pretrained import load_pretrained
+
+
+class DINOv2:
+    """The model `name`, cut after `layers` blocks if that is given."""
+
+    def __init__(self, name: str, layers: int | None = None) -> None:
+        self._model = load_pretrained(name, "AutoModel")
+        config = self._model.network.config
+        if not config.model_type.startswith("dinov2"):
+            raise PanoOmniError(f"'{name}' is a {config.model_type} model. The encoder must be a DINOv2.")
+        self._layers = layers
+        self.dim: int = config.hidden_size
+        self.patch_px: int = config.patch_size
+
+    @property
+    def digest(self) -> str:
+        """Differs whenever the features would."""
+        return f"{self._model.digest}:{self._layers}"
+
+    @torch.no_grad()
+    def __call__(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """Class tokens (B, dim) and patch maps (B, dim, H / patch, W / patch) of RGB pictures (B, 3, H, W) in 0..1.
+
+        They are float16, as the feature cache stores them, so that results are the same with and without it.
+        """
+        rows, columns = (side // self.patch_px for side in pictures.shape[2:])
+        pictures = self._model.normalise(pictures)
+        network = self._model.network
+        tokens = network.embeddings(pictures)
+        for block in network.encoder.layer[: self._layers]:
+            output = block(tokens)
+            tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
+        tokens = network.layernorm(tokens).half()
+        return tokens[:, 0], tokens[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)

@@ -1,0 +1,76 @@
+"""A disk cache of frozen features, which makes training on a CPU practical."""
+
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from filelock import FileLock
+from mmengine.logging import print_log
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor
+
+from panoomni.paths import atomic_write, cache_dir
+
+FORMAT_VERSION = 1  # part of every key: raise it when the same inputs come to give other features
+
+
+class FeatureCache:
+    """Tensors on disk, found by everything that they depend on. Any number of processes may share the folder.
+
+    Args:
+        directory: By default, `features` in panoomni's cache folder. It may be deleted at any time.
+        max_gb: Once the folder holds this much, further features are computed each time instead.
+        variants: How many fixed variants of each image the training pipeline makes; only for the stated size.
+    """
+
+    def __init__(self, directory: str | None = None, max_gb: float = 10.0, variants: int = 1) -> None:
+        self.directory = Path(directory) if directory else cache_dir() / "features"
+        self.max_gb = max_gb
+        self.variants = variants
+        self.expected_images = 1
+        self._announced: set[str] = set()
+        self._full = False
+
+    def recall(self, kind: str, key: object, compute: Callable[[], dict[str, Tensor]], device: torch.device) -> dict[str, Tensor]:
+        """The tensors stored under `kind` and `repr(key)`, computed and stored if they are absent or damaged."""
+        name = hashlib.sha256(repr((FORMAT_VERSION, key)).encode()).hexdigest()[:40]
+        path = self.directory / f"{kind}-{name}.safetensors"
+        try:
+            return {field: tensor.to(device) for field, tensor in load(path.read_bytes()).items()}
+        except (FileNotFoundError, SafetensorError):
+            tensors = compute()
+        if not self._full:
+            self._store(kind, path, save({field: tensor.contiguous() for field, tensor in tensors.items()}))
+        return tensors
+
+    def _store(self, kind: str, path: Path, content: bytes) -> None:
+        if kind not in self._announced:
+            self._announced.add(kind)
+            print_log(
+                f"Caching {kind} in {self.directory}: about {len(content) * self.expected_images / 1e6:.1f} MB for "
+                f"{self.expected_images} images and variants. The cap for the folder is {self.max_gb:g} GB.",
+                "current",
+            )
+        self.directory.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.directory / "lock"):
+            # A running total spares a scan of the folder at each write. It may overstate, so a scan decides "full".
+            ledger = self.directory / "bytes"
+            used = int(ledger.read_text(encoding="ascii")) if ledger.exists() else None
+            if used is None or used + len(content) > self.max_gb * 1e9:
+                used = sum(entry.stat().st_size for entry in self.directory.glob("*.safetensors"))
+            if used + len(content) > self.max_gb * 1e9:
+                self._full = True
+                print_log(
+                    f"The feature cache {self.directory} has reached {self.max_gb:g} GB, so training goes on more "
+                    "slowly. Raise model.cache.max_gb or delete the folder.",
+                    "current",
+                    logging.WARNING,
+                )
+                return
+            with atomic_write(ledger) as partial:
+                partial.write_text(str(used + len(content)), encoding="ascii")
+            with atomic_write(path) as partial:
+                partial.write_bytes(content)

@@ -1,0 +1,75 @@
+"""Small layers that several modules share."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from panoomni.geometry.sampling import wrap_columns
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class WrapConv2d(nn.Conv2d):
+    """A same-size convolution on (B, C, H, W) that wraps sideways and pads with zeros vertically."""
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: tuple[int, int], groups: int = 1) -> None:
+        super().__init__(in_channels, out_channels, kernel, padding=(kernel[0] // 2, 0), groups=groups)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(wrap_columns(input, self.kernel_size[1] // 2))
+
+
+class Trainable(nn.Module):
+    """A module whose weights record whether it has ever been trained."""
+
+    trained: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("trained", torch.tensor(False))
+
+    def mark_trained(self) -> None:
+        """Called by the module's loss."""
+        self.trained.fill_(True)
+
+    def resolve_spec(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        """The `spec` that built this module, with its defaults written out, which a later release may change."""
+        parameters = inspect.signature(type(self)).parameters.values()
+        return {**{one.name: one.default for one in parameters if one.default is not one.empty}, **spec}
+
+
+def mlp(in_dim: int, hidden_dim: int, out_dim: int) -> nn.Sequential:
+    """Linear, GELU, linear."""
+    return nn.Sequential(nn.Linear(in_dim, hidden_dim), nn.GELU(), nn.Linear(hidden_dim, out_dim))
+
+
+def zero_linear(in_dim: int, out_dim: int) -> nn.Linear:
+    """A linear layer that starts at zero, so that its module starts by changing nothing."""
+    layer = nn.Linear(in_dim, out_dim)
+    nn.init.zeros_(layer.weight)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+def mean_or_zero(values: Tensor) -> Tensor:
+    """The mean over rows (N, ...) of each row's sum. With no rows it is a zero that still reaches the parameters.
+
+    Distributed training hangs unless every rank, even one with empty frames, gives every parameter a gradient.
+    """
+    return values.float().sum() / max(len(values), 1)
+
+
+def full_precision(function: Callable[P, T]) -> Callable[P, T]:
+    """Run `function` outside autocast, whose rounding would move boxes by metres."""
+
+    @wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with torch.autocast("cpu", enabled=False), torch.autocast("cuda", enabled=False):
+            return function(*args, **kwargs)
+
+    return wrapped

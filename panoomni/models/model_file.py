@@ -1,0 +1,89 @@
+"""The model file: trained parts, resolved spec and classes in one safetensors file. docs/formats.md describes it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.registry import MODELS
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor, nn
+
+from panoomni.errors import PanoOmniError
+from panoomni.models.layers import Trainable
+from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.paths import atomic_write
+
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+
+
+def build_part(spec: dict[str, Any]) -> Trainable:
+    """One module from its spec. The registry's own `build` would import any dotted name that a file gave it."""
+    name = spec.pop("type")
+    kind = MODELS.module_dict.get(name)
+    if kind is None or not issubclass(kind, Trainable):
+        raise PanoOmniError(f"It needs the module '{name}'. Import the package that registers it before loading.")
+    return kind(**spec)
+
+
+def untrained_network() -> OmniAct3DNetwork:
+    """The open detector with its built-in classes, which needs no training."""
+    return OmniAct3DNetwork(build_part, {"type": "OpenDetector"}).eval()
+
+
+def check_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str | Path, remedy: str) -> None:
+    """Refuse `weights` from the file `source` unless they are finite and are exactly those of `module`."""
+    own = module.state_dict()
+    faults = [f"it lacks {name}" for name in own if name not in weights]
+    for name, weight in weights.items():
+        if name not in own:
+            faults.append(f"the model has no {name}")
+        elif weight.shape != own[name].shape:
+            faults.append(f"{name} is {tuple(weight.shape)} where the model has {tuple(own[name].shape)}")
+        elif not weight.isfinite().all():
+            faults.append(f"{name} holds NaN or infinity")
+    if faults:
+        more = f" (and {len(faults) - 1} more)" if len(faults) > 1 else ""
+        raise PanoOmniError(f"{source} does not fit the model: {faults[0]}{more}. {remedy}")
+
+
+def save_model(network: OmniAct3DNetwork, path: str | Path) -> None:
+    """Write the model file of `network`."""
+    metadata = {
+        "format_version": str(FORMAT_VERSION),
+        "method": "OmniAct3D",
+        "classes": json.dumps(network.classes),
+        "spec": json.dumps(network.spec),
+    }
+    weights = {name: weight.cpu().contiguous() for name, weight in network.state_dict().items()}
+    with atomic_write(path) as partial:
+        partial.write_bytes(save(weights, metadata))
+
+
+def load_model(path: str | Path) -> OmniAct3DNetwork:
+    """The network in a model file, on the CPU and in eval mode. Nothing in the file is run as code."""
+    path, remedy = Path(path), "Use a whole copy of a model file that training wrote."
+    if path.suffix in (".pth", ".pt"):
+        beside = path.with_suffix(SUFFIX)
+        raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
+    if not path.is_file():
+        raise PanoOmniError(f"There is no model file {path}. Training writes best{SUFFIX} in its work directory.")
+    try:
+        with safe_open(path, "pt") as file:
+            metadata, names = file.metadata() or {}, file.keys()
+            weights = {name: file.get_tensor(name) for name in names}
+    except (OSError, SafetensorError) as error:
+        raise PanoOmniError(f"The model file {path} cannot be read ({error}). {remedy}") from error
+    try:
+        if int(metadata["format_version"]) > FORMAT_VERSION:
+            raise PanoOmniError(f"Its format version, {metadata['format_version']}, is newer. Upgrade panoomni.")
+        network = OmniAct3DNetwork(build_part, **json.loads(metadata["spec"]))
+    except PanoOmniError as error:
+        raise PanoOmniError(f"The model file {path} cannot be loaded. {error}") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise PanoOmniError(f"{path} is not a panoomni model file ({error!r}). {remedy}") from error
+    check_weights(network, weights, path, remedy)
+    network.load_state_dict(weights)
+    return network.eval()

@@ -1,0 +1,10 @@
+"""OmniAct3D: a frozen detector adapted to panoramas by ERGA-Ray, VARC and AGHE. Importing it registers them."""
+
+from panoomni.models.omniact3d.aghe import AGHE
+from panoomni.models.omniact3d.erga import ERGARay
+from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
+from panoomni.models.omniact3d.network import OmniAct3DNetwork
+from panoomni.models.omniact3d.open_detector.detector import OpenDetector
+from panoomni.models.omniact3d.varc import VARC
+
+__all__ = ["AGHE", "VARC", "ERGARay", "FrozenDetector", "Hypotheses", "OmniAct3DNetwork", "OpenDetector"]

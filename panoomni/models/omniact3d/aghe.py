@@ -1,0 +1,134 @@
+"""AGHE, the appearance-guided heading expert (section III-D of the paper)."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from mmengine.registry import MODELS
+from torch import Tensor, nn
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import box_corners, boxes_to_states, states_to_boxes, turn_boxes
+from panoomni.geometry.sphere import points_to_angles, wrap_angle
+from panoomni.geometry.views import enclosing_window, render_views
+from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
+from panoomni.models.cache import FeatureCache
+from panoomni.models.layers import Trainable, mean_or_zero
+from panoomni.models.structures import Panorama
+
+_MAX_CROP_RAD = math.radians(60)
+_CROPS_PER_BATCH = 32
+_CLASS_DIM = 32
+
+
+def crop_views(boxes: Tensor, margin: float) -> tuple[Tensor, Tensor]:
+    """Axes (N, 2) and square windows (N, 4) of perspective views around boxes (N, 7), wider by `margin`.
+
+    Each view looks at its box, so the seam and the latitude make no difference to how an object appears.
+    """
+    axes = torch.stack(points_to_angles(boxes[:, :3]), -1)
+    edges = enclosing_window(axes, box_corners(boxes)).clamp(-_MAX_CROP_RAD, _MAX_CROP_RAD).tan().unflatten(1, (2, 2))
+    half = (1 + margin) * (edges[..., 0] - edges[..., 1]).amax(-1) / 2
+    return axes, (edges.mean(-1, keepdim=True) + half[:, None, None] * half.new_tensor([1, -1])).atan().flatten(1)
+
+
+@MODELS.register_module()
+class AGHE(Trainable):
+    """Replaces each box's heading with one read from a crop of the full-resolution image. Untrained, it is off.
+
+    Args:
+        num_classes: Number of classes.
+        encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given.
+        crop_px: The side of a crop, a multiple of the encoder's patch size.
+        margin: Context around the box, as a share of its extent.
+        grid: Patch tokens are averaged over grid x grid cells, which keeps where in the crop a feature lies.
+        hidden_dim: Channels of the head.
+        dropout: On the appearance features.
+        label_jitter: Train on crops of the labelled boxes, shifted and scaled by this share of their size, whose
+            features can be cached. With None, train on the refined boxes that match a label, as the paper does.
+        cached_jitters: With a cache, the number of fixed jitters of each image.
+        use_longitude: Feed it each box's longitude, as the paper does. Rolling the panorama then changes its answer.
+    """
+
+    def __init__(
+        self,
+        num_classes: int,
+        encoder: str = DEFAULT_ENCODER,
+        encoder_layers: int | None = None,
+        crop_px: int = 224,
+        margin: float = 0.15,
+        grid: int = 2,
+        hidden_dim: int = 512,
+        dropout: float = 0.0,
+        label_jitter: float | None = 0.05,
+        cached_jitters: int = 2,
+        use_longitude: bool = False,
+    ) -> None:
+        super().__init__()
+        self.encoder = DINOv2(encoder, encoder_layers)
+        if crop_px % self.encoder.patch_px:
+            raise PanoOmniError(f"AGHE's crop_px is {crop_px}. Make it a multiple of {self.encoder.patch_px}.")
+        self.crop_px, self.margin, self.grid = crop_px, margin, grid
+        self.label_jitter, self.cached_jitters, self.use_longitude = label_jitter, cached_jitters, use_longitude
+        self.dropout = nn.Dropout(dropout)
+        self.class_codes = nn.Embedding(num_classes, _CLASS_DIM)
+        in_dim = (1 + grid**2) * self.encoder.dim + _CLASS_DIM + 6
+        self.head = nn.Sequential(nn.Linear(in_dim, hidden_dim), nn.GELU(), nn.Linear(hidden_dim, 2))
+
+    def _encode_crops(self, panorama: Panorama, boxes: Tensor) -> Tensor:
+        features = [boxes.new_zeros(0, 1 + self.grid**2, self.encoder.dim, dtype=torch.half)]
+        if len(boxes):
+            views = crop_views(boxes, self.margin)
+            crops = render_views(panorama.pixels, panorama.camera, *views, (self.crop_px, self.crop_px))
+            for batch in crops.split(_CROPS_PER_BATCH):
+                summary, patches = self.encoder(batch)
+                cells = F.adaptive_avg_pool2d(patches.float(), self.grid).flatten(2).mT
+                features.append(torch.cat([summary[:, None], cells.half()], 1))
+        return torch.cat(features)
+
+    @torch.no_grad()
+    def appearance(self, panorama: Panorama, boxes: Tensor, cache: FeatureCache | None = None) -> Tensor:
+        """Frozen features (N, 1 + grid * grid, dim) of the crops of boxes (N, 7): the class token, then the cells."""
+        if cache is None:
+            return self._encode_crops(panorama, boxes).float()
+        source, boxes = panorama.unrolled, turn_boxes(boxes, panorama.roll_rad)
+        centimetres = (100 * box_corners(boxes)).round().long().tolist()
+        key = (source.digest, self.encoder.digest, self.crop_px, self.margin, self.grid, centimetres)
+        stored = cache.recall("crops", key, lambda: {"crops": self._encode_crops(source, boxes)}, boxes.device)
+        return stored["crops"].float()
+
+    def observed_heading(self, appearance: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
+        """(sin, cos) (N, 2) of yaw minus longitude, not of unit length. The boxes' own yaw is not read."""
+        states = boxes_to_states(boxes)
+        lon = states[:, 1:2] * self.use_longitude
+        geometry = torch.cat([states[:, :1], lon.sin(), lon.cos(), states[:, 3:6]], -1)
+        look = self.dropout(F.layer_norm(appearance, appearance.shape[-1:]).flatten(1))
+        return self.head(torch.cat([look, self.class_codes(labels), geometry], -1)).float()
+
+    def forward(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
+        """The boxes (N, 7) of classes `labels` (N,), with new yaws and every other value untouched."""
+        if not self.trained:
+            return boxes
+        sin, cos = self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels).unbind(-1)
+        yaws = wrap_angle(torch.atan2(sin, cos) + points_to_angles(boxes[:, :3])[0])
+        return torch.cat([boxes[:, :6], yaws[:, None]], -1)
+
+    def jitter(self, boxes: Tensor, *, cached: bool) -> Tensor:
+        """Labelled boxes (N, 7) as a detector might give them. If `cached`, one of a few fixed versions."""
+        assert self.label_jitter is not None
+        generator = torch.Generator().manual_seed(int(torch.randint(self.cached_jitters if cached else 2**31, ())))
+        noise = self.label_jitter * torch.randn(boxes.shape, generator=generator).to(boxes.device)
+        states = boxes_to_states(boxes)
+        noise[:, 1:3] *= (boxes[:, 3:6].mean(-1) / states[:, 0].exp()).clamp(max=1)[:, None]
+        return states_to_boxes(states + noise)
+
+    def loss(
+        self, panorama: Panorama, boxes: Tensor, labels: Tensor, true_boxes: Tensor, cache: FeatureCache | None = None
+    ) -> dict[str, Tensor]:
+        """The cosine loss for crops of boxes (N, 7), each paired with a labelled box (N, 7)."""
+        self.mark_trained()
+        heading = self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels)
+        observed = boxes_to_states(true_boxes)[:, 6]
+        truth = torch.stack([observed.sin(), observed.cos()], -1)
+        return {"loss_heading": mean_or_zero(1 - F.cosine_similarity(heading, truth))}

@@ -1,0 +1,118 @@
+"""OmniAct3D whole: the one network behind both `panoomni detect` and the mmdet3d detector."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import states_to_boxes
+from panoomni.geometry.iou import nms_3d
+from panoomni.models.cache import FeatureCache
+from panoomni.models.omniact3d.aghe import AGHE
+from panoomni.models.omniact3d.erga import ERGARay
+from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
+from panoomni.models.omniact3d.matching import match
+from panoomni.models.omniact3d.varc import VARC
+from panoomni.models.structures import Detections, Panorama, Targets
+
+Spec = Mapping[str, Any]
+
+
+class OmniAct3DNetwork(nn.Module):
+    """A frozen detector and the three modules, any of which may be None.
+
+    Args:
+        build: Makes a module from its spec, a dict with a `type`. Sizes that follow from the detector are filled in.
+        detector: The spec of a `FrozenDetector`.
+        erga, varc, aghe: The specs of the modules.
+        score_thr: Boxes below this score are dropped.
+        nms_iou_thr: Of boxes of one class that overlap more than this in 3D, the best is kept.
+        max_boxes: The most boxes for one panorama.
+
+    Attributes:
+        spec: Every argument but `build`, with all defaults written out.
+    """
+
+    def __init__(
+        self,
+        build: Callable[[dict[str, Any]], Any],
+        detector: Spec,
+        erga: Spec | None = None,
+        varc: Spec | None = None,
+        aghe: Spec | None = None,
+        score_thr: float = 0.05,
+        nms_iou_thr: float = 0.25,
+        max_boxes: int = 500,
+    ) -> None:
+        super().__init__()
+        self.score_thr, self.nms_iou_thr, self.max_boxes = score_thr, nms_iou_thr, max_boxes
+        self.spec: dict[str, Any] = {"score_thr": score_thr, "nms_iou_thr": nms_iou_thr, "max_boxes": max_boxes}
+
+        def part(name: str, spec: Spec | None, **derived: int) -> Any:
+            if spec is None:
+                return None
+            module = build({**derived, **spec})
+            self.spec[name] = module.resolve_spec({**derived, **spec})
+            return module
+
+        self.detector: FrozenDetector[Any] = part("detector", detector)
+        memory_dim, query_dim = self.detector.memory_dim, self.detector.query_dim
+        self.erga: ERGARay | None = part("erga", erga, in_channels=memory_dim)
+        self.varc: VARC | None = part("varc", varc, memory_dim=memory_dim, query_dim=query_dim)
+        self.aghe: AGHE | None = part("aghe", aghe, num_classes=len(self.classes))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Class names, in the order of the labels."""
+        return self.detector.classes
+
+    def _adapt(self, memory: Tensor, panorama: Panorama) -> Tensor:
+        if self.erga is None or not self.erga.trained:
+            return memory
+        return self.erga(memory[None], panorama.camera)[0]
+
+    @torch.no_grad()
+    def _hypothesise(self, panorama: Panorama, cache: FeatureCache | None, targets: Targets | None) -> tuple[Hypotheses, Tensor]:
+        features, memory = self.detector.encode(panorama, cache, targets)
+        memory = self._adapt(memory, panorama)
+        return self.detector.decode(features, memory, panorama.camera), memory
+
+    @torch.no_grad()
+    def _refine(self, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama) -> Tensor:
+        if self.varc is None or not self.varc.trained:
+            return states_to_boxes(hypotheses.states)
+        return states_to_boxes(self.varc(hypotheses, memory, panorama.camera).states)
+
+    @torch.no_grad()
+    def forward(self, panorama: Panorama, cache: FeatureCache | None = None) -> Detections:
+        """The objects in one panorama."""
+        hypotheses, memory = self._hypothesise(panorama, cache, None)
+        hypotheses = hypotheses[hypotheses.scores >= self.score_thr]
+        found = Detections(self._refine(hypotheses, memory, panorama), hypotheses.scores, hypotheses.labels)
+        found = found[nms_3d(found.boxes, found.scores, self.nms_iou_thr, found.labels)[: self.max_boxes]]
+        if self.aghe is None:
+            return found
+        return Detections(self.aghe(panorama, found.boxes, found.labels, cache), found.scores, found.labels)
+
+    def loss(self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None) -> dict[str, Tensor]:
+        """The losses on one panorama of the part named `stage`. They have the same keys whatever the labels."""
+        if stage == "detector":
+            return self.detector.loss(panorama, targets, cache)
+        if stage == "erga" and self.erga is not None:
+            features, memory = self.detector.encode(panorama, cache, targets)
+            adapted = self.erga(memory[None], panorama.camera)[0]
+            before, after = (self.detector.decode(features, one, panorama.camera) for one in (memory, adapted))
+            return self.erga.loss(memory, adapted, before, after, targets)
+        if stage == "varc" and self.varc is not None:
+            return self.varc.loss(*self._hypothesise(panorama, cache, targets), panorama.camera, targets)
+        if stage == "aghe" and self.aghe is not None:
+            if self.aghe.label_jitter is not None:
+                boxes = self.aghe.jitter(targets.boxes, cached=cache is not None)
+                return self.aghe.loss(panorama, boxes, targets.labels, targets.boxes, cache)
+            hypotheses, memory = self._hypothesise(panorama, cache, targets)
+            ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
+            boxes = self._refine(hypotheses[ours], memory, panorama)
+            return self.aghe.loss(panorama, boxes, targets.labels[theirs], targets.boxes[theirs])
+        raise PanoOmniError(f"There is no stage '{stage}'. This model has {', '.join(dict(self.named_children()))}.")

@@ -1,0 +1,182 @@
+"""The open detector, behind the frozen-detector interface."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from mmengine.logging import print_log
+from mmengine.registry import MODELS
+from torch import Tensor
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import boxes_to_states
+from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.regions import region_share
+from panoomni.metrics.nuscenes import DISTANCES_M
+from panoomni.models.backbones.detector_2d import Detector2D
+from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.backbones.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
+from panoomni.models.cache import FeatureCache
+from panoomni.models.layers import mean_or_zero
+from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
+from panoomni.models.omniact3d.matching import centre_error_m, match, state_error
+from panoomni.models.omniact3d.open_detector.box_head import BoxHead
+from panoomni.models.omniact3d.open_detector.lift import Lifted, lift
+from panoomni.models.omniact3d.open_detector.memory import erp_memory, memory_grid, perspective_memory
+from panoomni.models.omniact3d.open_detector.priors import DEFAULT_CLASSES, PriorTable, resolve_priors
+from panoomni.models.omniact3d.open_detector.proposal_head import ProposalHead
+from panoomni.models.omniact3d.open_detector.proposals import Proposals, detect_in_rings, label_proposals, merge_duplicates
+from panoomni.models.omniact3d.open_detector.rings import detection_rings
+from panoomni.models.structures import Panorama, Targets
+
+Features = tuple[Proposals, Lifted]
+_ENCODINGS = {"memory": erp_memory, "view-memory": perspective_memory}
+
+
+@MODELS.register_module()
+class OpenDetector(FrozenDetector[Features]):
+    """A 2D detector on perspective views, lifted to 3D by geometry and corrected by a head that reads DINOv2.
+
+    Args:
+        classes: Class names, in the order of the labels.
+        priors: For any class, fields of `ClassPrior` that replace the built-in ones. A new class needs `size_m`.
+        detector_2d: A Hugging Face object detector by hub name or folder. With None, every class is learnt.
+        encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given.
+        memory_columns: Tokens round the circle, fewer if the panorama would have more than `max_tokens`.
+        query_dim: Channels of the queries.
+        dropout: In the 3D head.
+        train_proposals: What training lifts: the detections, jittered labels (which never runs the 2D detector), or
+            the detections and a jittered label for each object that they miss. Evaluation always uses detections.
+        label_jitter: The noise on each edge of a jittered label, as a share of its size.
+    """
+
+    def __init__(
+        self,
+        classes: Sequence[str] = DEFAULT_CLASSES,
+        priors: Mapping[str, Mapping[str, Any]] | None = None,
+        detector_2d: str | None = DEFAULT_DETECTOR_2D,
+        encoder: str = DEFAULT_ENCODER,
+        encoder_layers: int | None = None,
+        memory_columns: int = 128,
+        max_tokens: int = 2400,
+        query_dim: int = 128,
+        dropout: float = 0.0,
+        train_proposals: Literal["detections", "labels", "both"] = "both",
+        label_jitter: float = 0.04,
+    ) -> None:
+        super().__init__()
+        if train_proposals not in ("detections", "labels", "both"):
+            raise PanoOmniError(f"train_proposals is '{train_proposals}'. Use 'detections', 'labels' or 'both'.")
+        self.classes, self.priors = tuple(classes), resolve_priors(classes, priors or {})
+        self.memory_columns, self.max_tokens = memory_columns, max_tokens
+        self.train_proposals, self.label_jitter = train_proposals, label_jitter
+        self.detector_2d = Detector2D(detector_2d) if detector_2d else None
+        self.encoder = DINOv2(encoder, encoder_layers)
+        self.memory_dim, self.query_dim = self.encoder.dim, query_dim
+        self._class_of_source = self._map_sources()
+        learnt = [index for index in range(len(classes)) if index not in self._class_of_source.values()]
+        self.proposal_head = ProposalHead(self.memory_dim, learnt) if learnt else None
+        self.box_head = BoxHead(self.memory_dim, len(classes), query_dim, dropout)
+        self._warned_of_roll = False
+
+    def resolve_spec(self, spec: Mapping[str, Any]) -> dict[str, Any]:
+        priors = {name: asdict(prior) for name, prior in zip(self.classes, self.priors, strict=True)}
+        return {**super().resolve_spec(spec), "priors": priors}
+
+    def _map_sources(self) -> dict[int, int]:
+        if self.detector_2d is None:
+            return {}
+        known = self.detector_2d.label_ids
+        sources = {source.lower(): index for index, prior in enumerate(self.priors) for source in prior.sources}
+        if unknown := sorted(set(sources) - set(known)):
+            raise PanoOmniError(
+                f"'{self.detector_2d.name}' has no class named {', '.join(unknown)}. In model.detector.priors, set "
+                f"`sources` to () to learn the class, or to some of: {', '.join(known)}."
+            )
+        return {known[source]: index for source, index in sources.items()}
+
+    def _memory(self, kind: str, panorama: Panorama, cache: FeatureCache | None) -> Tensor:
+        grid = memory_grid(panorama.camera, self.memory_columns, self.max_tokens)
+        encode: Callable[[Panorama], Tensor] = partial(_ENCODINGS[kind], self.encoder, grid=grid)
+        tokens, remainder = divmod(panorama.roll_px * grid[1], panorama.image.shape[2])
+        if cache is not None and remainder and not self._warned_of_roll:
+            self._warned_of_roll = True
+            message = f"The memory is not cached for rolls between tokens. Give ERPRandomRoll steps={grid[1]}"
+            print_log(f"{message}, and use images whose width is a multiple of that.", "current", logging.WARNING)
+        if cache is None or remainder:
+            return encode(panorama).float()
+        source = panorama.unrolled
+        key = (source.digest, self.encoder.digest, grid)
+        return cache.recall(kind, key, lambda: {"tokens": encode(source)}, source.image.device)["tokens"].roll(tokens, -1).float()
+
+    def _pretrained_proposals(self, detector: Detector2D, panorama: Panorama, cache: FeatureCache | None) -> Proposals:
+        rings = detection_rings(panorama.camera, panorama.image.shape[2])
+        if cache is None:
+            found = detect_in_rings(detector, panorama, rings)
+        else:
+            source = panorama.unrolled
+            key, device = (source.digest, detector.digest, rings), source.image.device
+            stored = cache.recall("proposals", key, lambda: asdict(detect_in_rings(detector, source, rings)), device)
+            found = Proposals(**stored).turned(-panorama.roll_rad)
+        labels = found.labels.new_tensor([self._class_of_source.get(source, -1) for source in found.labels.tolist()])
+        return replace(found, labels=labels)[labels >= 0]
+
+    def _detections(self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None) -> Proposals:
+        none = memory.new_zeros(0, 4)
+        found = [Proposals.whole(none[:, :2], none, none[:, 0], none[:, 0].long())]
+        if self.detector_2d is not None:
+            found.append(self._pretrained_proposals(self.detector_2d, panorama, cache))
+        if self.proposal_head is not None and self.trained:
+            found.append(self.proposal_head.propose(memory, panorama.camera))
+        return merge_duplicates(Proposals.cat(found))
+
+    @torch.no_grad()
+    def encode(
+        self, panorama: Panorama, cache: FeatureCache | None = None, targets: Targets | None = None
+    ) -> tuple[Features, Tensor]:
+        memory = self._memory("memory", panorama, cache)
+        priors = PriorTable.of(self.priors, memory.device)
+        if targets is None or self.train_proposals == "detections":
+            proposals = self._detections(panorama, memory, cache)
+        else:
+            proposals = label_proposals(targets.boxes, targets.labels, priors.outlines[targets.labels], self.label_jitter)
+            if self.train_proposals == "both":
+                found = self._detections(panorama, memory, cache)
+                _, seen = match(found.regions, found.scores, found.labels, targets)
+                proposals = Proposals.cat([found, proposals[proposals.from_labels.index_fill(0, seen, False)]])
+        return (proposals, lift(proposals, priors[proposals.labels], panorama.camera.height_m)), memory
+
+    def decode(self, features: Features, memory: Tensor, camera: ERPCamera) -> Hypotheses:
+        proposals, lifted = features
+        states, queries, logits = self.box_head(proposals, lifted, memory, camera)
+        combined = proposals.scores * (F.logsigmoid(logits) / 2).exp()
+        cues = torch.stack([proposals.scores, logits.sigmoid(), combined], -1)
+        return Hypotheses(states, queries, cues, proposals.labels, proposals.regions)
+
+    def loss(self, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None) -> dict[str, Tensor]:
+        """The 3D head's and 3D score's losses on perspective features, and the proposal head's."""
+        self.mark_trained()
+        (proposals, lifted), memory = self.encode(panorama, cache, targets)
+        views = self._memory("view-memory", panorama, cache)
+        states, _, logits = self.box_head(proposals, lifted, views, panorama.camera)
+        ours, theirs = match(proposals.regions, proposals.scores, proposals.labels, targets)
+        truth = boxes_to_states(targets.boxes[theirs])
+
+        # The 3D score is the share of the metric's distances at which the box would count as found.
+        found_at = centre_error_m(states[ours].detach(), truth)[:, None] < logits.new_tensor(DISTANCES_M)
+        quality = torch.zeros_like(logits).index_put((ours,), found_at.float().mean(-1))
+        judged = ~(region_share(proposals.regions, targets.unlabelled) > 0.5).any(-1).index_fill(0, ours, False)
+        score_error = F.binary_cross_entropy_with_logits(logits, quality, reduction="none")
+        losses = {
+            "loss_box": mean_or_zero(state_error(states[ours], truth)),
+            "loss_score": 0.2 * mean_or_zero(score_error[judged]),
+        }
+        if self.proposal_head is not None:
+            outlines = PriorTable.of(self.priors, memory.device).outlines[targets.labels]
+            exact = label_proposals(targets.boxes, targets.labels, outlines)
+            losses |= self.proposal_head.loss(memory, panorama.camera, exact, targets.unlabelled)
+        return losses

@@ -1,0 +1,161 @@
+"""From 2D rectangles to 3D boxes by geometry alone.
+
+For each of a fan of headings, the box is fitted whose outline touches the rectangle's four edges, whose size is usual
+for its class and whose bottom is on the ground. The headings are then weighed by how well they fit, and by how well
+they line up with the rest of the scene.
+"""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from panoomni.geometry.boxes import box_points, states_to_boxes, wrap_states
+from panoomni.geometry.sphere import points_to_angles
+from panoomni.geometry.views import to_view_frame, window_rays
+from panoomni.metrics.nuscenes import DISTANCES_M
+from panoomni.models.layers import full_precision
+from panoomni.models.omniact3d.open_detector.priors import PriorTable
+from panoomni.models.omniact3d.open_detector.proposals import Proposals, edge_probes
+from panoomni.models.structures import Rows
+
+HEADINGS = 24
+STEPS = 6
+# Standard deviations of what is measured and assumed. docs/omniact3d.md says how they were chosen.
+EDGE_NOISE_SHARE = (0.04, 0.04, 0.03, 0.03)  # of the rectangle's width or height
+EDGE_NOISE_RAD = 0.0015
+GROUND_NOISE_M = 0.05
+GROUND_SLOPE = 0.012
+USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M = 1.5, 0.4
+# How much of an edge's weight is left when the box reaches beyond it and the rest may be out of sight.
+CUT_WEIGHT, HIDDEN_WEIGHT = 0.03, 0.3
+ALIGNED_SHARE, ALIGNED_SHARPNESS = 0.8, 4.0
+_OUTWARD = (1.0, -1.0, 1.0, -1.0)
+
+
+@dataclass(frozen=True)
+class Lifted(Rows):
+    """Spherical states (N, 7), the spread (N,) of their log range, and the chance (N,) that each counts as a match."""
+
+    states: Tensor
+    log_range_spreads: Tensor
+    qualities: Tensor
+
+
+def _hidden_edges(proposals: Proposals) -> Tensor:
+    """Edges (N, 4) that run behind a nearer object, which is one that reaches lower in the picture."""
+    probes = edge_probes(torch.full_like(proposals.spans_rad, 0.05))
+    held = proposals.hold(window_rays(proposals.axes, proposals.windows, probes))
+    bottom = proposals.regions[:, 2]
+    in_front = (bottom < bottom[:, None]) & (proposals.scores > 0.7) & ~proposals.from_labels
+    return (held & in_front[..., None]).any(1).unflatten(1, (4, 5)).sum(-1) >= 3
+
+
+class _Fit:
+    """Weighted least squares on states (N, headings, trials, 7), whose last entry stays fixed."""
+
+    def __init__(self, proposals: Proposals, priors: PriorTable, height_m: float, height_noise_m: float) -> None:
+        self.axes, self.windows = proposals.axes[:, None, None], proposals.windows[:, None, None]
+        self.priors, self.height_m = priors, height_m
+        spans = proposals.spans_rad
+        noise = spans.repeat_interleave(2, -1) * spans.new_tensor(EDGE_NOISE_SHARE) + EDGE_NOISE_RAD
+        beyond = torch.where(proposals.cut, CUT_WEIGHT, torch.where(_hidden_edges(proposals), HIDDEN_WEIGHT, 1.0))
+        self.edge_scale, self.beyond_weight = (spans.new_tensor(_OUTWARD) / noise)[:, None, None], beyond[:, None, None]
+
+        centre = window_rays(proposals.axes, proposals.windows, spans.new_tensor([[0.5, 0.5]]))[:, 0]
+        lon, lat = points_to_angles(centre)
+        length, width, height = priors.log_sizes.exp().T
+        rho = height / spans[:, 1] * lat.cos() + (length + width) / 4
+        ground_noise_m = (GROUND_NOISE_M**2 + height_noise_m**2 + (GROUND_SLOPE * rho) ** 2).sqrt()
+        self.ground_scale = (priors.grounded / ground_noise_m)[:, None, None]
+        start = torch.cat([torch.stack([rho.log(), lon, lat, *priors.log_sizes.T], -1), lon[:, None]], -1)
+        self.start = start[:, None, None].repeat(1, HEADINGS, 1, 1)
+        self.start[..., 0, 6] = torch.arange(HEADINGS, device=lon.device) * math.tau / HEADINGS
+
+    def _angles(self, boxes: Tensor, outlines: Tensor) -> tuple[Tensor, Tensor]:
+        x, y, z = to_view_frame(self.axes, box_points(boxes, outlines)).unbind(-1)
+        return torch.atan2(y, x), torch.atan2(z, x)
+
+    def touching_points(self, states: Tensor) -> Tensor:
+        """The outline's leftmost, rightmost, top and bottom points (N, headings, 1, 4, 3)."""
+        outlines = self.priors.outlines[:, None, None]
+        across, up = self._angles(states_to_boxes(states), outlines)
+        extremes = torch.stack([across, -across, up, -up], -2).argmax(-1)
+        return outlines.take_along_dim(extremes[..., None], -2)
+
+    def residuals(self, states: Tensor, touching: Tensor) -> Tensor:
+        """Four edges, three sizes and the ground (N, headings, trials, 8), in standard deviations."""
+        boxes = states_to_boxes(states)
+        across, up = self._angles(boxes, touching)
+        excess = (torch.cat([across[..., :2], up[..., 2:]], -1) - self.windows) * self.edge_scale
+        sizes = (states[..., 3:6] - self.priors.log_sizes[:, None, None]) / self.priors.spreads[:, None, None]
+        ground = (boxes[..., 2] - boxes[..., 5] / 2 + self.height_m) * self.ground_scale
+        # A heavy tail, for people on stairs and cars on bridges.
+        ground = 2 * torch.asinh(ground / 2)
+        return torch.cat([torch.where(excess > 0, excess * self.beyond_weight, excess), sizes, ground[..., None]], -1)
+
+    def solve(self) -> tuple[Tensor, Tensor, Tensor]:
+        """States (N, headings, 7), their squared misfits (N, headings) and the variances of their log range."""
+        states, delta = self.start.clone(), 1e-3
+        nudges = delta * torch.eye(7, device=states.device).roll(1, 0)
+        nudges[0] = 0
+        for _ in range(STEPS):
+            residuals = self.residuals(states + nudges, self.touching_points(states))
+            jacobian = ((residuals[..., 1:, :] - residuals[..., :1, :]) / delta).double()
+            normal = jacobian @ jacobian.mT + torch.eye(6, device=states.device)
+            covariance = torch.linalg.inv(normal)
+            step = (covariance @ jacobian @ residuals[..., :1, :].mT.double()).mT.float()
+            states[..., :6] -= step / (step.abs().amax(-1, keepdim=True) / 0.3).clamp(min=1)
+            states[..., 2].clamp_(-1.4, 1.4)
+        misfits = self.residuals(states, self.touching_points(states)).square().sum(-1)
+        return states[:, :, 0], misfits[..., 0], covariance[..., 0, 0].float()
+
+
+def _heading_weights(states: Tensor, misfits: Tensor, proposals: Proposals, priors: PriorTable) -> Tensor:
+    """The probability (N, headings) of each heading, given the direction in which the whole scene runs."""
+    facing = torch.where(priors.faces_camera, -1.0, 1.0)[:, None] * states[..., 6].cos()
+    weights = (0.5 * facing - misfits / 2).softmax(-1)
+    scene_yaws = torch.arange(36, device=states.device) * math.pi / 72
+    gaps = (states[..., 6] + states[..., 1])[..., None] - scene_yaws
+    affinity = (ALIGNED_SHARPNESS * (4 * gaps).cos()).softmax(1) * HEADINGS
+    affinity = torch.lerp(torch.ones_like(affinity), affinity, ALIGNED_SHARE * priors.aligned[:, None, None])
+    joint = weights[..., None] * affinity
+    scene = (joint.sum(1).log() * proposals.scores[:, None] ** 2).sum(0).softmax(0)
+    return (joint / joint.sum(1, keepdim=True) * scene).sum(-1)
+
+
+def _fit_boxes(proposals: Proposals, priors: PriorTable, height_m: float, height_noise_m: float) -> Lifted:
+    states, misfits, variances = _Fit(proposals, priors, height_m, height_noise_m).solve()
+    weights = _heading_weights(states, misfits, proposals, priors)
+    mean = (weights[..., None] * states).sum(1)
+    # Headings do not average across modes: take the likeliest, refined by its neighbours.
+    yaws = states[..., 6]
+    near = ((yaws[..., None] - yaws[:, None]).cos() > 0.8).float()
+    mode = (near @ weights[..., None] + 1e-3 * weights[..., None]).argmax(1, keepdim=True)
+    local = near.take_along_dim(mode, 1)[:, 0] * weights
+    mean[:, 6] = torch.atan2((local * yaws.sin()).sum(1), (local * yaws.cos()).sum(1))
+    spreads = (weights * (variances + (states[..., 0] - mean[:, :1]) ** 2)).sum(1).sqrt()
+    spread_m = spreads * mean[:, 0].exp()
+    within = torch.erf(spreads.new_tensor(DISTANCES_M) / (math.sqrt(2) * spread_m[:, None])).mean(-1)
+    return Lifted(wrap_states(mean), spreads, within / (1 + misfits.amin(1) / 8))
+
+
+def estimate_camera_height_m(proposals: Proposals, priors: PriorTable) -> float:
+    """The camera's height above the bottoms of the objects, when each is of its usual size."""
+    lifted = _fit_boxes(proposals, priors, USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M)
+    boxes = states_to_boxes(lifted.states)
+    heights = boxes[:, 5] / 2 - boxes[:, 2]
+    variances = (heights * lifted.log_range_spreads) ** 2 + (GROUND_SLOPE * boxes[:, :2].norm(dim=-1)) ** 2
+    weights = priors.grounded * ~proposals.cut[:, 3] * proposals.scores**4 / (variances + 0.1**2)
+    usual = CAMERA_HEIGHT_NOISE_M**-2
+    return float(((weights * heights).sum() + usual * USUAL_CAMERA_HEIGHT_M) / (weights.sum() + usual))
+
+
+@torch.no_grad()
+@full_precision
+def lift(proposals: Proposals, priors: PriorTable, camera_height_m: float | None) -> Lifted:
+    """A 3D box for each proposal. `priors` has a row for each. An unknown camera height is estimated first."""
+    if camera_height_m is None:
+        return _fit_boxes(proposals, priors, estimate_camera_height_m(proposals, priors), 0.1)
+    return _fit_boxes(proposals, priors, camera_height_m, 0.0)

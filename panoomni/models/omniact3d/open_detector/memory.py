@@ -1,0 +1,58 @@
+"""The geometry memory: DINOv2 tokens on the panorama's grid."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.sampling import resize
+from panoomni.geometry.views import to_view_frame
+from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.omniact3d.open_detector.rings import Ring
+from panoomni.models.structures import Panorama
+
+_VIEWS_PER_RING = 6
+_MAX_RING_SPAN_DEG, _OVERLAP_DEG = 70, 3
+
+
+def memory_grid(camera: ERPCamera, max_columns: int, max_tokens: int) -> tuple[int, int]:
+    """Rows and columns of square tokens: `max_columns` round the circle, unless that would exceed `max_tokens`."""
+    columns = min(max_columns, int(math.sqrt(max_tokens * camera.aspect)))
+    return max(round(columns / camera.aspect), 1), columns
+
+
+def erp_memory(encoder: DINOv2, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
+    """Features (dim, rows, columns) of the panorama taken as one picture, distortion and all."""
+    rows, columns = grid
+    return encoder(resize(panorama.pixels, rows * encoder.patch_px, columns * encoder.patch_px)[None])[1][0]
+
+
+def _covering_rings(camera: ERPCamera, columns: int, patch_px: int) -> list[Ring]:
+    span_deg = camera.lat_max_deg - camera.lat_min_deg
+    count = math.ceil(span_deg / _MAX_RING_SPAN_DEG)
+    half_across, half_up = (math.radians(deg / 2 + _OVERLAP_DEG) for deg in (360 / _VIEWS_PER_RING, span_deg / count))
+    tangents = (math.tan(half_up) / math.cos(half_across), math.tan(half_across))
+    height, width = (math.ceil(tangent * columns / math.pi) * patch_px for tangent in tangents)
+    pitches_deg = (camera.lat_min_deg + (index + 0.5) * span_deg / count for index in range(count))
+    return [Ring(_VIEWS_PER_RING, pitch, columns * patch_px / math.tau, (height, width)) for pitch in pitches_deg]
+
+
+def perspective_memory(encoder: DINOv2, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
+    """Features (dim, rows, columns) of perspective views, each token taken from the view that faces it best.
+
+    The head learns on these, so that it is a perspective-trained detector like the paper's.
+    """
+    device, rings = panorama.image.device, _covering_rings(panorama.camera, grid[1], encoder.patch_px)
+    patches = torch.cat([encoder(ring.render(panorama.pixels, panorama.camera))[1] for ring in rings])
+    axes, windows = (torch.cat(part) for part in zip(*(ring.views(device) for ring in rings), strict=True))
+    local = to_view_frame(axes, panorama.camera.pixel_rays(*grid, device).flatten(0, 1))
+    nearest = local[..., 0].argmax(0)
+    memory = patches.new_zeros(encoder.dim, len(nearest))
+    for view, (features, rays, window) in enumerate(zip(patches, local, windows, strict=True)):
+        rays = rays[nearest == view]
+        points = -rays[:, 1:] / rays[:, :1] / window[::2].tan()
+        samples = F.grid_sample(features[None].float(), points[None, None], padding_mode="border", align_corners=False)
+        memory[:, nearest == view] = samples[0, :, 0].half()
+    return memory.unflatten(1, grid)

@@ -1,0 +1,127 @@
+"""2D proposals: rectangles in perspective views, from a 2D detector or from labels."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from panoomni.geometry.boxes import box_points
+from panoomni.geometry.iou import suppress
+from panoomni.geometry.regions import window_regions
+from panoomni.geometry.sphere import points_to_angles, wrap_angle
+from panoomni.geometry.views import MAX_WINDOW_RAD, enclosing_window, grid_fractions, to_view_frame, window_rays
+from panoomni.models.backbones.detector_2d import Detector2D
+from panoomni.models.omniact3d.open_detector.rings import Ring
+from panoomni.models.structures import Panorama, Rows
+
+_CUT_MARGIN_PX = 6
+_BLACK = 1.5 / 255
+
+
+@dataclass(frozen=True)
+class Proposals(Rows):
+    """Objects seen in 2D.
+
+    Attributes:
+        axes: (N, 2) the view in which each was seen.
+        windows: (N, 4) its rectangle there. `panoomni.geometry.views` defines both.
+        cut: (N, 4) whether the picture ends at the left, right, top or bottom edge, so the object may go on.
+        scores: (N,) confidence from 0 to 1.
+        labels: (N,) class indices.
+        from_labels: (N,) whether it was drawn from a label for training, rather than detected.
+    """
+
+    axes: Tensor
+    windows: Tensor
+    cut: Tensor
+    scores: Tensor
+    labels: Tensor
+    from_labels: Tensor
+
+    @classmethod
+    def whole(cls, axes: Tensor, windows: Tensor, scores: Tensor, labels: Tensor) -> "Proposals":
+        """Detected proposals with no edge cut."""
+        cut = torch.zeros_like(windows, dtype=torch.bool)
+        return cls(axes, windows.clamp(-MAX_WINDOW_RAD, MAX_WINDOW_RAD), cut, scores, labels, cut[:, 0])
+
+    @cached_property
+    def regions(self) -> Tensor:
+        """Where they lie on the panorama (N, 4)."""
+        return window_regions(self.axes, self.windows)
+
+    @property
+    def spans_rad(self) -> Tensor:
+        """Angular widths and heights (N, 2)."""
+        return (self.windows[:, ::2] - self.windows[:, 1::2]).clamp(min=1e-3)
+
+    def turned(self, angle_rad: float) -> "Proposals":
+        """The same proposals turned counter-clockwise about the camera."""
+        return replace(self, axes=torch.stack([wrap_angle(self.axes[:, 0] + angle_rad), self.axes[:, 1]], -1))
+
+    def hold(self, rays: Tensor) -> Tensor:
+        """Whether each rectangle holds each ray of (..., P, 3), as (..., N, P)."""
+        x, y, z = to_view_frame(self.axes, rays[..., None, :, :]).unbind(-1)
+        left, right, top, bottom = self.windows.tan()[..., None].unbind(1)
+        return (y <= left * x) & (y >= right * x) & (z <= top * x) & (z >= bottom * x)
+
+
+def edge_probes(margins: Tensor) -> Tensor:
+    """Five points beyond each of four edges, as fractions (N, 20, 2) of rectangles. `margins` (N, 2) are fractions."""
+    along = torch.linspace(0.1, 0.9, 5, device=margins.device).expand(len(margins), 5)
+    across, down = (margin[:, None].expand_as(along) for margin in margins.T)
+    xs, ys = torch.cat([-across, 1 + across, along, along], 1), torch.cat([along, along, -down, 1 + down], 1)
+    return torch.stack([xs, ys], -1)
+
+
+def _cut_edges(picture: Tensor, boxes: Tensor) -> Tensor:
+    """Edges (N, 4) of boxes (N, 4) beyond which the picture (3, H, W) has ended or is black."""
+    start, size = boxes[:, :2], (boxes[:, 2:] - boxes[:, :2]).clamp(min=1e-4)
+    margin = _CUT_MARGIN_PX / boxes.new_tensor([picture.shape[2], picture.shape[1]])
+    points = start[:, None] + edge_probes(margin / size) * size[:, None]
+    colours = F.grid_sample(picture[None], points[None] * 2 - 1, align_corners=False)[0]
+    return (colours.amax(0) < _BLACK).unflatten(1, (4, 5)).sum(-1) >= 3
+
+
+def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ring]) -> Proposals:
+    """Everything that `detector` sees in every view, with its own label ids and with duplicates."""
+    found = []
+    for ring in rings:
+        pictures = ring.render(panorama.pixels, panorama.camera)
+        # Batches are faster on a GPU and slower on a CPU.
+        batches = pictures.split(len(pictures) if pictures.is_cuda else 1)
+        results = [result for batch in batches for result in detector(batch)]
+        for picture, axis, window, (boxes, scores, labels) in zip(pictures, *ring.views(pictures.device), results, strict=True):
+            windows = (window[[0, 0, 2, 2]].tan() * (1 - 2 * boxes[:, [0, 2, 1, 3]])).atan()
+            proposals = Proposals.whole(axis.expand(len(boxes), 2), windows, scores, labels)
+            found.append(replace(proposals, cut=_cut_edges(picture, boxes)))
+    return Proposals.cat(found)
+
+
+def merge_duplicates(proposals: Proposals) -> Proposals:
+    """One proposal for each object, from the view that shows it best."""
+    rays = window_rays(proposals.axes, proposals.windows, grid_fractions(6, 6, proposals.axes.device))
+    inside = proposals.hold(rays).float().mean(-1).T  # [i, j]: the share of j that lies in i
+    is_piece = proposals.cut[:, :2].any(-1)
+    other_view = (proposals.axes[:, None] != proposals.axes).any(-1)
+    alike = inside * inside.T > torch.where(other_view, 0.4, 0.65)
+    clashes = (proposals.labels[:, None] == proposals.labels) & (alike | (is_piece & (inside > 0.6)))
+    off_centre_rad = proposals.windows[:, :2].mean(-1).abs()
+    merit = proposals.scores - 0.1 * off_centre_rad - is_piece * (0.5 - 0.2 * proposals.spans_rad[:, 0])
+    return proposals[suppress(clashes, merit)]
+
+
+def label_proposals(boxes: Tensor, labels: Tensor, outlines: Tensor, jitter: float = 0.0) -> Proposals:
+    """The proposals that a 2D detector would give for boxes (N, 7) with class outlines (N, P, 3).
+
+    Each is seen in a view aimed at its middle. `jitter` is the noise on each edge, as a fraction of the size.
+    """
+    axes = torch.stack(points_to_angles(boxes[:, :3]), -1)
+    windows = enclosing_window(axes, box_points(boxes, outlines))
+    if jitter:
+        spans = (windows[:, ::2] - windows[:, 1::2]).repeat_interleave(2, -1)
+        windows = windows + (jitter * torch.randn_like(windows)).clamp(-0.4, 0.4) * spans
+    proposals = Proposals.whole(axes, windows, torch.ones_like(boxes[:, 0]), labels)
+    return replace(proposals, from_labels=~proposals.from_labels)

@@ -1,0 +1,92 @@
+"""What passes into and out of every detector. Boxes and regions are those of `panoomni.geometry`."""
+
+import hashlib
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+from panoomni.geometry.camera import ERPCamera
+
+RowsT = TypeVar("RowsT", bound="Rows")
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Tensors that each hold one row per object."""
+
+    def __len__(self) -> int:
+        return len(getattr(self, fields(self)[0].name))
+
+    def __getitem__(self: RowsT, index: Tensor | slice) -> RowsT:
+        return replace(self, **{field.name: getattr(self, field.name)[index] for field in fields(self)})
+
+    @classmethod
+    def cat(cls: type[RowsT], parts: Sequence[RowsT]) -> RowsT:
+        """The rows of one or more `parts`, in order."""
+        return cls(**{field.name: torch.cat([getattr(part, field.name) for part in parts]) for field in fields(cls)})
+
+
+@dataclass(frozen=True)
+class Panorama:
+    """One image with its camera.
+
+    Attributes:
+        image: (3, H, W) uint8 RGB at full resolution. Pure black marks what the camera did not see.
+        camera: Its latitude limits and height.
+        roll_px: Columns by which augmentation shifted the image to the right, so that a cache can undo it.
+    """
+
+    image: Tensor
+    camera: ERPCamera
+    roll_px: int = 0
+
+    @property
+    def roll_rad(self) -> float:
+        """The angle by which `roll_px` turned the scene, clockwise."""
+        return math.tau * self.roll_px / self.image.shape[2]
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """The image (3, H, W) as floats from 0 to 1."""
+        return self.image / 255
+
+    @cached_property
+    def unrolled(self) -> "Panorama":
+        """This panorama as it was before its roll."""
+        return Panorama(self.image.roll(-self.roll_px, -1), self.camera)
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the pixels and the latitude limits."""
+        content = hashlib.sha256(self.image.permute(1, 2, 0).contiguous().cpu().numpy().data)
+        content.update(repr((tuple(self.image.shape), self.camera.lat_limits_rad)).encode())
+        return content.hexdigest()
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The labels of one panorama.
+
+    Attributes:
+        boxes: (N, 7) boxes, by their middle.
+        labels: (N,) class indices.
+        unlabelled: (M, 4) regions where a detection is neither right nor wrong.
+    """
+
+    boxes: Tensor
+    labels: Tensor
+    unlabelled: Tensor
+
+
+@dataclass(frozen=True)
+class Detections(Rows):
+    """Boxes (N, 7) by their middle, scores (N,) from 0 to 1 and class indices (N,), best first."""
+
+    boxes: Tensor
+    scores: Tensor
+    labels: Tensor
