@@ -1,0 +1,168 @@
+"""nuScenes-style detection metrics, for any classes.
+
+By falling score, each prediction takes the nearest free label of its class that is less than a set distance away on
+the ground. AP is the mean precision above 0.1 over recalls above 0.1, rescaled to 0..1, and is averaged over the
+distances. The three errors are those of the 2 m matches, averaged over the same recalls. A class with no label counts
+as AP 0 and error 1, as in the devkit. With S the sum of max(0, 1 - error) over the three errors,
+
+    NDS3 = (5 mAP + S) / 8      nuScenes' rule without velocity and attributes; it is not the official NDS
+    ODS  = (3 mAP + S) / 6
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
+ERROR_DISTANCE_M = 2.0
+ERRORS = {"trans_err": "mATE", "scale_err": "mASE", "orient_err": "mAOE"}
+_RECALLS = np.linspace(0, 1, 101)
+_FIRST_RECALL, _MIN_PRECISION = 11, 0.1
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One panorama's predictions and labels. Boxes are (x, y, z, l, w, h, yaw) in metres and radians.
+
+    Attributes:
+        boxes: (N, 7) predictions, with `scores` (N,) and class indices `labels` (N,).
+        true_boxes: (M, 7) labelled objects, with class indices `true_labels` (M,).
+        ignored_boxes: (K, 7) objects that are not required. An unmatched prediction on one is not a false alarm.
+        excused: (N,) predictions that lie where nothing was labelled, and likewise are no false alarm.
+    """
+
+    boxes: Floats
+    scores: Floats
+    labels: NDArray[np.int64]
+    true_boxes: Floats
+    true_labels: NDArray[np.int64]
+    ignored_boxes: Floats = field(default_factory=lambda: np.zeros((0, 7)))
+    excused: NDArray[np.bool_] | None = None
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The settings of an evaluation.
+
+    Attributes:
+        max_range_m: Predictions and labels at or beyond this horizontal range are dropped. One value, or one a class.
+        range_bands_m: (from, to) ranges that are also scored apart, each over the classes that it has labels of.
+        half_turn_classes: Classes that look the same from both ends, like nuScenes' barriers.
+        map_weight: The weight of mAP in NDS3.
+    """
+
+    max_range_m: float | Mapping[str, float] = 50.0
+    range_bands_m: Sequence[Sequence[float]] = ()
+    half_turn_classes: Sequence[str] = ("barrier",)
+    map_weight: float = 5.0
+
+    def range_of(self, name: str) -> float:
+        """The range limit of one class, in metres."""
+        return self.max_range_m[name] if isinstance(self.max_range_m, Mapping) else self.max_range_m
+
+
+def _gaps_m(first: Floats, second: Floats) -> Floats:
+    return np.linalg.norm(first[:, None, :2] - second[:, :2], axis=-1)
+
+
+def _errors(boxes: Floats, truth: Floats, period_rad: float) -> Floats:
+    shared = np.minimum(boxes[:, 3:6], truth[:, 3:6]).prod(-1)
+    aligned_iou = shared / (boxes[:, 3:6].prod(-1) + truth[:, 3:6].prod(-1) - shared)
+    turn = (boxes[:, 6] - truth[:, 6] + period_rad / 2) % period_rad - period_rad / 2
+    return np.stack([np.linalg.norm(boxes[:, :2] - truth[:, :2], axis=-1), 1 - aligned_iou, np.abs(turn)], -1)
+
+
+def _best_first(scores: Floats) -> NDArray[np.intp]:
+    return np.argsort(scores, kind="stable")[::-1]  # of equal scores the later goes first, as in the devkit
+
+
+def _match(frame: Frame, label: int, band_m: tuple[float, float], period_rad: float) -> tuple[int, Floats]:
+    """The count of labels, and for each prediction: score, three errors, and 1, 0 or -1 (left out) per distance."""
+
+    def wanted(boxes: Floats, labels: NDArray[np.int64]) -> NDArray[np.bool_]:
+        range_m = np.hypot(boxes[:, 0], boxes[:, 1])
+        return (labels == label) & (range_m >= band_m[0]) & (range_m < band_m[1])
+
+    chosen, truth = wanted(frame.boxes, frame.labels), frame.true_boxes[wanted(frame.true_boxes, frame.true_labels)]
+    boxes, scores = frame.boxes[chosen], frame.scores[chosen]
+    gaps, to_ignored = _gaps_m(boxes, truth), _gaps_m(boxes, frame.ignored_boxes).min(-1, initial=np.inf)
+    if frame.excused is not None:
+        to_ignored[frame.excused[chosen]] = 0
+    errors, outcomes = np.zeros((len(boxes), 3)), []
+    for distance_m in DISTANCES_M:
+        partner, free = np.full(len(boxes), -1), np.where(gaps < distance_m, gaps, np.inf)
+        for index in _best_first(scores):
+            if free[index].min(initial=np.inf) < np.inf:
+                partner[index] = free[index].argmin()
+                free[:, partner[index]] = np.inf
+        hit = partner >= 0
+        outcomes.append(np.where(hit, 1, np.where(to_ignored < distance_m, -1, 0)))
+        if distance_m == ERROR_DISTANCE_M:
+            errors[hit] = _errors(boxes[hit], truth[partner[hit]], period_rad)
+    return len(truth), np.column_stack([scores, errors, *outcomes])
+
+
+def _score_class(frames: Sequence[Frame], label: int, band_m: tuple[float, float], period_rad: float) -> dict[str, float]:
+    matches = [_match(frame, label, band_m, period_rad) for frame in frames]
+    count = sum(labels for labels, _ in matches)
+    table = np.concatenate([np.zeros((0, 4 + len(DISTANCES_M))), *(rows for _, rows in matches)])
+    table = table[_best_first(table[:, 0])]
+    aps, errors = {}, dict.fromkeys(ERRORS, 1.0)
+    for column, distance_m in enumerate(DISTANCES_M, 4):
+        rows = table[table[:, column] >= 0]
+        scores, hit = rows[:, 0], rows[:, column] == 1
+        aps[f"AP_dist_{distance_m}"] = 0.0
+        if not hit.any():
+            continue
+        found = np.cumsum(hit)
+        precision = np.interp(_RECALLS, found / count, found / np.arange(1, len(found) + 1), right=0)
+        aps[f"AP_dist_{distance_m}"] = (precision[_FIRST_RECALL:] - _MIN_PRECISION).clip(0).mean() / (1 - _MIN_PRECISION)
+        reached = np.trim_zeros(np.interp(_RECALLS, found / count, scores, right=0), "b")[_FIRST_RECALL:]
+        if distance_m == ERROR_DISTANCE_M and len(reached):
+            running = np.cumsum(rows[hit, 1:4], 0) / found[hit, None]
+            for name, curve in zip(ERRORS, running.T, strict=True):
+                errors[name] = np.interp(reached, scores[hit][::-1], curve[::-1]).mean()
+    result = {"AP": sum(aps.values()) / len(aps), **aps, **errors, "count": count}
+    return {key: float(value) for key, value in result.items()}
+
+
+def _summary(per_class: Sequence[Mapping[str, float]], map_weight: float) -> dict[str, float]:
+    means = {mean: sum(one[key] for one in per_class) / len(per_class) for key, mean in {"AP": "mAP", **ERRORS}.items()}
+    credit = sum(max(0.0, 1 - means[name]) for name in ERRORS.values())
+    nds3, ods = ((weight * means["mAP"] + credit) / (weight + 3) for weight in (map_weight, 3))
+    return {**means, "NDS3": nds3, "ODS": ods}
+
+
+def evaluate(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol) -> dict[str, float]:
+    """Score predictions.
+
+    Returns:
+        `mAP`, `mATE` (m), `mASE`, `mAOE` (rad), `NDS3` and `ODS`; the same under `<from>-<to>m/` for each range band
+        that has labels; and for each class `<class>_AP`, `_AP_dist_<d>`, `_trans_err`, `_scale_err`, `_orient_err`
+        and `_count`, its number of labels.
+    """
+
+    def score_band(near_m: float, far_m: float) -> list[dict[str, float]]:
+        return [
+            _score_class(
+                frames,
+                label,
+                (near_m, min(far_m, protocol.range_of(name))),
+                math.pi if name in protocol.half_turn_classes else math.tau,
+            )
+            for label, name in enumerate(classes)
+        ]
+
+    per_class = score_band(0, math.inf)
+    results = _summary(per_class, protocol.map_weight)
+    for near_m, far_m in protocol.range_bands_m:
+        if present := [one for one in score_band(near_m, far_m) if one["count"]]:
+            results |= {f"{near_m:g}-{far_m:g}m/{k}": v for k, v in _summary(present, protocol.map_weight).items()}
+    for name, one in zip(classes, per_class, strict=True):
+        results |= {f"{name}_{key}": value for key, value in one.items()}
+    return results
