@@ -1,0 +1,50 @@
+"""Detection on files, with no mmdet3d."""
+
+from pathlib import Path
+
+import torch
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.camera import ERPCamera
+from panoomni.io.images import read_rgb
+from panoomni.io.results import write_result
+from panoomni.models.model_file import load_model, untrained_network
+from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.models.structures import Detections, Panorama
+from panoomni.viz.figure import draw_figure, save_figure
+from panoomni.viz.style import detection_marks
+
+
+def load_network(model: str, device: str | None) -> OmniAct3DNetwork:
+    """The built-in model `omniact3d` or a model file, on `device`, which is a GPU by default if there is one."""
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        torch.zeros(1, device=device).cpu()
+    except (AssertionError, ImportError, RuntimeError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise PanoOmniError(f"The device '{device}' cannot be used ({reason}). Try --device cpu.") from error
+    return (untrained_network() if model == "omniact3d" else load_model(model)).to(device)
+
+
+def detect_file(
+    network: OmniAct3DNetwork, path: Path, camera: ERPCamera, out_dir: Path, name: Path, *, limits_given: bool
+) -> Detections:
+    """Detect in one picture, and write `out_dir/preds/<name>.json` and `out_dir/vis/<name>.png`.
+
+    Unless `limits_given`, the camera's latitude limits are only assumed, and the picture's shape must bear them out.
+    """
+    rgb = read_rgb(path)
+    height, width = rgb.shape[:2]
+    if not limits_given and abs(width / height / camera.aspect - 1) > 0.01:
+        half_deg = 180 * height / width
+        example = f", such as --lat-range {-half_deg:.4g} {half_deg:.4g} for a centred horizon" if half_deg < 90 else ""
+        raise PanoOmniError(
+            f"{path} is {width} x {height}, not 2:1, so its field of view is unknown. If it is a full circle, give "
+            f"the latitudes of its bottom and top edges with --lat-range{example}."
+        )
+    image = torch.from_numpy(rgb).permute(2, 0, 1).to(next(network.parameters()).device)
+    found = network(Panorama(image, camera))
+    write_result(out_dir / "preds" / f"{name}.json", found, network.classes, camera)
+    marks = detection_marks(found.boxes, found.scores, found.labels, network.classes)
+    save_figure(draw_figure(rgb, camera, marks), out_dir / "vis" / f"{name}.png")
+    return found

@@ -1,0 +1,1 @@
+"""Panoramas in, results out."""

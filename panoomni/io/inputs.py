@@ -1,0 +1,45 @@
+"""From the paths that a user gives to pictures, each with an output name of its own."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from panoomni.errors import PanoOmniError
+from panoomni.io.images import IMAGE_SUFFIXES
+
+
+def _pictures_in(folder: Path, own_outputs: Path) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)  # such as macOS's ._ files
+        and not path.resolve().is_relative_to(own_outputs)
+    ]
+
+
+def list_inputs(paths: Sequence[Path], own_outputs: Path) -> list[tuple[Path, Path]]:
+    """Each picture, once, with the relative name of its outputs.
+
+    The name is the file's, below the folder that was given. If two pictures would share one, even on a disk that
+    ignores case, every name is the path below the folder that holds them all.
+
+    Args:
+        paths: Pictures, and folders to search.
+        own_outputs: A folder of pictures that an earlier run drew, which a search leaves out.
+    """
+    names: dict[Path, tuple[Path, Path]] = {}
+    for given in paths:
+        if not given.exists():
+            raise PanoOmniError(f"{given} does not exist. Check the path.")
+        pictures = _pictures_in(given, own_outputs.resolve()) if given.is_dir() else [given]
+        if not pictures:
+            raise PanoOmniError(f"The folder {given} holds no {', '.join(IMAGE_SUFFIXES)} file.")
+        for path in pictures:
+            name = path.relative_to(given) if given.is_dir() else Path(path.name)
+            names.setdefault(path.parent.resolve() / path.name, (path, name))
+    if len({str(name).casefold() for _, name in names.values()}) == len(names):
+        return list(names.values())
+    root = os.path.commonpath([whole.parent for whole in names])
+    return [(path, whole.relative_to(root)) for whole, (path, _) in names.items()]

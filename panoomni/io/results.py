@@ -1,0 +1,28 @@
+"""The result JSON of one panorama. docs/formats.md describes it."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+
+from panoomni.geometry.boxes import to_bottom_centre
+from panoomni.geometry.camera import ERPCamera
+from panoomni.models.structures import Detections
+from panoomni.paths import atomic_write
+
+FORMAT_VERSION = 1
+
+
+def write_result(path: Path, found: Detections, classes: Sequence[str], camera: ERPCamera) -> None:
+    """Write mmdet3d's keys, with boxes by their bottom centre, and what is needed to read them."""
+    result = {
+        "format_version": FORMAT_VERSION,
+        "classes": list(classes),
+        "camera": asdict(camera),
+        "box_type_3d": "LiDAR",
+        "labels_3d": found.labels.tolist(),
+        "scores_3d": found.scores.tolist(),
+        "bboxes_3d": to_bottom_centre(found.boxes).tolist(),
+    }
+    with atomic_write(path) as partial:
+        partial.write_text(json.dumps(result, allow_nan=False) + "\n", encoding="utf-8")

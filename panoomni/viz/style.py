@@ -1,0 +1,43 @@
+"""What is drawn, and in which colours."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from PIL import ImageDraw, ImageFont
+from torch import Tensor
+
+Colour = tuple[int, int, int]
+
+PALETTE: tuple[Colour, ...] = (
+    (0, 190, 255), (255, 140, 0), (255, 215, 0), (255, 80, 120), (170, 120, 255),
+    (0, 220, 170), (240, 110, 255), (255, 95, 70), (60, 220, 255), (150, 230, 60),
+)  # fmt: skip
+TRUTH_COLOUR: Colour = (255, 255, 255)
+INK: Colour = (22, 24, 29)
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A box (7,) by its middle, with its colour and caption."""
+
+    box: Tensor
+    colour: Colour
+    caption: str = ""
+
+
+def detection_marks(boxes: Tensor, scores: Tensor, labels: Tensor, classes: Sequence[str]) -> list[Mark]:
+    """Marks for boxes (N, 7), far ones first so that near ones are drawn over them."""
+    marks = [
+        Mark(box, PALETTE[label % len(PALETTE)], f"{classes[label]} {score:.2f}, {box[:2].norm():.1f} m")
+        for box, score, label in zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)
+    ]
+    return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))
+
+
+def draw_tag(draw: ImageDraw.ImageDraw, x: float, y: float, text: str, colour: Colour, size_px: int) -> None:
+    """Write `text` on a coloured tag whose bottom middle is at (x, y), moved to stay within the picture."""
+    font = ImageFont.load_default(size_px)
+    half, height = draw.textlength(text, font) / 2 + size_px / 4, size_px * 1.3
+    x, y = min(max(x, half), draw.im.size[0] - half), max(y, height)
+    draw.rectangle((x - half, y - height, x + half, y), colour)
+    draw.text((x, y - height / 2), text, INK, font, anchor="mm")
