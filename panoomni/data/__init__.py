@@ -1,0 +1,1 @@
+"""Making info files: converters for datasets, and rendered scenes."""

@@ -1,0 +1,3 @@
+"""One converter a dataset. Each module has `convert(root, out_dir, tag, workers)`."""
+
+DATASETS = ("kitti", "shapes")
