@@ -52,7 +52,9 @@ def make_record(
     return {
         "token": token,
         "images": {CAMERA_KEY: image},
-        "instances": [{"bbox_3d": box, "bbox_label_3d": label} for box, label in zip(boxes.tolist(), labels, strict=True)],
+        "instances": [
+            {"bbox_3d": box, "bbox_label_3d": label} for box, label in zip(boxes.tolist(), labels, strict=True)
+        ],
         "unlabelled_regions": [] if unlabelled is None else unlabelled.tolist(),
     }
 

@@ -107,7 +107,9 @@ def _match(frame: Frame, label: int, band_m: tuple[float, float], period_rad: fl
     return len(truth), np.column_stack([scores, errors, *outcomes])
 
 
-def _score_class(frames: Sequence[Frame], label: int, band_m: tuple[float, float], period_rad: float) -> dict[str, float]:
+def _score_class(
+    frames: Sequence[Frame], label: int, band_m: tuple[float, float], period_rad: float
+) -> dict[str, float]:
     matches = [_match(frame, label, band_m, period_rad) for frame in frames]
     count = sum(labels for labels, _ in matches)
     table = np.concatenate([np.zeros((0, 4 + len(DISTANCES_M))), *(rows for _, rows in matches)])
@@ -121,7 +123,9 @@ def _score_class(frames: Sequence[Frame], label: int, band_m: tuple[float, float
             continue
         found = np.cumsum(hit)
         precision = np.interp(_RECALLS, found / count, found / np.arange(1, len(found) + 1), right=0)
-        aps[f"AP_dist_{distance_m}"] = (precision[_FIRST_RECALL:] - _MIN_PRECISION).clip(0).mean() / (1 - _MIN_PRECISION)
+        aps[f"AP_dist_{distance_m}"] = (precision[_FIRST_RECALL:] - _MIN_PRECISION).clip(0).mean() / (
+            1 - _MIN_PRECISION
+        )
         reached = np.trim_zeros(np.interp(_RECALLS, found / count, scores, right=0), "b")[_FIRST_RECALL:]
         if distance_m == ERROR_DISTANCE_M and len(reached):
             running = np.cumsum(rows[hit, 1:4], 0) / found[hit, None]
@@ -166,3 +170,18 @@ def evaluate(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol
     for name, one in zip(classes, per_class, strict=True):
         results |= {f"{name}_{key}": value for key, value in one.items()}
     return results
+
+
+def format_table(scores: Mapping[str, float], classes: Sequence[str]) -> str:
+    """What `evaluate` returned, as text: a row for each class, for all of them, and for each range band."""
+    means = ("mAP", *ERRORS.values(), "NDS3")
+    rows = {
+        f"{name} ({scores[f'{name}_count']:.0f})": [scores[f"{name}_{key}"] for key in ("AP", *ERRORS)]
+        for name in classes
+    }
+    for band in (key.removesuffix("NDS3") for key in scores if key.endswith("NDS3")):
+        rows[band.rstrip("/") or "all"] = [scores[band + key] for key in means]
+    width = max(map(len, rows))
+    lines = [" " * width + "".join(f"{title:>8}" for title in ("AP", "ATE m", "ASE", "AOE rad", "NDS3"))]
+    lines += [name.ljust(width) + "".join(f"{value:8.3f}" for value in values) for name, values in rows.items()]
+    return "\n".join(lines)

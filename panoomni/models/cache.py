@@ -34,7 +34,9 @@ class FeatureCache:
         self._announced: set[str] = set()
         self._full = False
 
-    def recall(self, kind: str, key: object, compute: Callable[[], dict[str, Tensor]], device: torch.device) -> dict[str, Tensor]:
+    def recall(
+        self, kind: str, key: object, compute: Callable[[], dict[str, Tensor]], device: torch.device
+    ) -> dict[str, Tensor]:
         """The tensors stored under `kind` and `repr(key)`, computed and stored if they are absent or damaged."""
         name = hashlib.sha256(repr((FORMAT_VERSION, key)).encode()).hexdigest()[:40]
         path = self.directory / f"{kind}-{name}.safetensors"

@@ -17,6 +17,7 @@ from panoomni.paths import atomic_write
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
+_REMEDY = "Use a whole copy of a model file that training wrote."
 
 
 def build_part(spec: dict[str, Any]) -> Trainable:
@@ -62,28 +63,37 @@ def save_model(network: OmniAct3DNetwork, path: str | Path) -> None:
         partial.write_bytes(save(weights, metadata))
 
 
-def load_model(path: str | Path) -> OmniAct3DNetwork:
-    """The network in a model file, on the CPU and in eval mode. Nothing in the file is run as code."""
-    path, remedy = Path(path), "Use a whole copy of a model file that training wrote."
-    if path.suffix in (".pth", ".pt"):
-        beside = path.with_suffix(SUFFIX)
-        raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
+def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    """The spec and the weights in a model file."""
     if not path.is_file():
-        raise PanoOmniError(f"There is no model file {path}. Training writes best{SUFFIX} in its work directory.")
+        raise PanoOmniError(f"There is no model file {path}. Training leaves best{SUFFIX} in its work_dir.")
     try:
         with safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
             weights = {name: file.get_tensor(name) for name in names}
+        version, spec = int(metadata["format_version"]), json.loads(metadata["spec"])
     except (OSError, SafetensorError) as error:
-        raise PanoOmniError(f"The model file {path} cannot be read ({error}). {remedy}") from error
+        raise PanoOmniError(f"The model file {path} is damaged ({error}). {_REMEDY}") from error
+    except (KeyError, ValueError) as error:
+        raise PanoOmniError(f"{path} is not a panoomni model file. {_REMEDY}") from error
+    if version > FORMAT_VERSION:
+        raise PanoOmniError(f"{path} has format version {version}, which is newer. Upgrade panoomni.")
+    return spec, weights
+
+
+def load_model(path: str | Path) -> OmniAct3DNetwork:
+    """The network in a model file, on the CPU and in eval mode. Nothing in the file is run as code."""
+    path = Path(path)
+    if path.suffix in (".pth", ".pt"):
+        beside = path.with_suffix(SUFFIX)
+        raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
+    spec, weights = read_model_file(path)
     try:
-        if int(metadata["format_version"]) > FORMAT_VERSION:
-            raise PanoOmniError(f"Its format version, {metadata['format_version']}, is newer. Upgrade panoomni.")
-        network = OmniAct3DNetwork(build_part, **json.loads(metadata["spec"]))
+        network = OmniAct3DNetwork(build_part, **spec)
     except PanoOmniError as error:
         raise PanoOmniError(f"The model file {path} cannot be loaded. {error}") from error
     except (KeyError, TypeError, ValueError) as error:
-        raise PanoOmniError(f"{path} is not a panoomni model file ({error!r}). {remedy}") from error
-    check_weights(network, weights, path, remedy)
+        raise PanoOmniError(f"The spec in {path} is not valid ({error!r}). {_REMEDY}") from error
+    check_weights(network, weights, path, _REMEDY)
     network.load_state_dict(weights)
     return network.eval()

@@ -26,6 +26,7 @@ IMPORTED = (
     "plyfile",
     "pycocotools",
     "scikit-image",
+    "six",
     "tensorboard",
     "terminaltables",
     "trimesh",

@@ -30,7 +30,9 @@ class Outcome:
 
 def save_picture(path: Path, pixels: NDArray[np.uint8] | NDArray[np.bool_]) -> None:
     """Write (H, W, 3) RGB or an (H, W) mask, in the format of the path's suffix."""
-    options: dict[str, Any] = {"format": "JPEG", "quality": 95, "subsampling": 0} if path.suffix == ".jpg" else {"format": "PNG"}
+    options: dict[str, Any] = (
+        {"format": "JPEG", "quality": 95, "subsampling": 0} if path.suffix == ".jpg" else {"format": "PNG"}
+    )
     with atomic_write(path) as partial:
         Image.fromarray(pixels).save(partial, **options)
 

@@ -68,13 +68,24 @@ class OmniAct3DNetwork(nn.Module):
         """Class names, in the order of the labels."""
         return self.detector.classes
 
+    def part(self, name: str) -> nn.Module:
+        """The part that the stage `name` trains."""
+        parts = dict(self.named_children())
+        if name not in parts:
+            raise PanoOmniError(
+                f"The model has no '{name}' to train, only {', '.join(parts)}. Set stages.{name} to None."
+            )
+        return parts[name]
+
     def _adapt(self, memory: Tensor, panorama: Panorama) -> Tensor:
         if self.erga is None or not self.erga.trained:
             return memory
         return self.erga(memory[None], panorama.camera)[0]
 
     @torch.no_grad()
-    def _hypothesise(self, panorama: Panorama, cache: FeatureCache | None, targets: Targets | None) -> tuple[Hypotheses, Tensor]:
+    def _hypothesise(
+        self, panorama: Panorama, cache: FeatureCache | None, targets: Targets | None
+    ) -> tuple[Hypotheses, Tensor]:
         features, memory = self.detector.encode(panorama, cache, targets)
         memory = self._adapt(memory, panorama)
         return self.detector.decode(features, memory, panorama.camera), memory
@@ -96,23 +107,30 @@ class OmniAct3DNetwork(nn.Module):
             return found
         return Detections(self.aghe(panorama, found.boxes, found.labels, cache), found.scores, found.labels)
 
-    def loss(self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None) -> dict[str, Tensor]:
+    def loss(
+        self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None
+    ) -> dict[str, Tensor]:
         """The losses on one panorama of the part named `stage`. They have the same keys whatever the labels."""
-        if stage == "detector":
+        part = self.part(stage)
+        if part is self.detector:
             return self.detector.loss(panorama, targets, cache)
-        if stage == "erga" and self.erga is not None:
+        if part is self.aghe and self.aghe.label_jitter is not None:
+            boxes = self.aghe.jitter(targets.boxes, cached=cache is not None)
+            return self.aghe.loss(panorama, boxes, targets.labels, targets.boxes, cache)
+        if not self.detector.trained:
+            raise PanoOmniError(
+                f"The stage '{stage}' builds on the detector's 3D head, which is untrained. Run the stage 'detector' "
+                "first in the same work_dir, or set load_from to a checkpoint that has been through it."
+            )
+        if part is self.erga:
             features, memory = self.detector.encode(panorama, cache, targets)
             adapted = self.erga(memory[None], panorama.camera)[0]
             before, after = (self.detector.decode(features, one, panorama.camera) for one in (memory, adapted))
             return self.erga.loss(memory, adapted, before, after, targets)
-        if stage == "varc" and self.varc is not None:
-            return self.varc.loss(*self._hypothesise(panorama, cache, targets), panorama.camera, targets)
-        if stage == "aghe" and self.aghe is not None:
-            if self.aghe.label_jitter is not None:
-                boxes = self.aghe.jitter(targets.boxes, cached=cache is not None)
-                return self.aghe.loss(panorama, boxes, targets.labels, targets.boxes, cache)
-            hypotheses, memory = self._hypothesise(panorama, cache, targets)
-            ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
-            boxes = self._refine(hypotheses[ours], memory, panorama)
-            return self.aghe.loss(panorama, boxes, targets.labels[theirs], targets.boxes[theirs])
-        raise PanoOmniError(f"There is no stage '{stage}'. This model has {', '.join(dict(self.named_children()))}.")
+        hypotheses, memory = self._hypothesise(panorama, cache, targets)
+        if part is self.varc:
+            return self.varc.loss(hypotheses, memory, panorama.camera, targets)
+        assert self.aghe is not None
+        ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
+        boxes = self._refine(hypotheses[ours], memory, panorama)
+        return self.aghe.loss(panorama, boxes, targets.labels[theirs], targets.boxes[theirs])

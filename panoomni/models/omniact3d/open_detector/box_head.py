@@ -42,7 +42,9 @@ class BoxHead(nn.Module):
         self.fuse = nn.Sequential(nn.GELU(), nn.Linear(query_dim, query_dim), nn.LayerNorm(query_dim))
         self.correction, self.quality = zero_linear(query_dim, 7), zero_linear(query_dim, 1)
 
-    def forward(self, proposals: Proposals, lifted: Lifted, memory: Tensor, camera: ERPCamera) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, proposals: Proposals, lifted: Lifted, memory: Tensor, camera: ERPCamera
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """States (N, 7), queries (N, query_dim) and 3D score logits (N,), from a memory (C, rows, columns)."""
         fractions = (grid_fractions(_GRID, _GRID, memory.device) - 0.5) * _CONTEXT + 0.5
         samples = sample_wrapped(memory, camera.project(window_rays(proposals.axes, proposals.windows, fractions)))

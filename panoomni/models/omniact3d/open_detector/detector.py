@@ -29,7 +29,12 @@ from panoomni.models.omniact3d.open_detector.lift import Lifted, lift
 from panoomni.models.omniact3d.open_detector.memory import erp_memory, memory_grid, perspective_memory
 from panoomni.models.omniact3d.open_detector.priors import DEFAULT_CLASSES, PriorTable, resolve_priors
 from panoomni.models.omniact3d.open_detector.proposal_head import ProposalHead
-from panoomni.models.omniact3d.open_detector.proposals import Proposals, detect_in_rings, label_proposals, merge_duplicates
+from panoomni.models.omniact3d.open_detector.proposals import (
+    Proposals,
+    detect_in_rings,
+    label_proposals,
+    merge_duplicates,
+)
 from panoomni.models.omniact3d.open_detector.rings import detection_rings
 from panoomni.models.structures import Panorama, Targets
 
@@ -111,7 +116,11 @@ class OpenDetector(FrozenDetector[Features]):
             return encode(panorama).float()
         source = panorama.unrolled
         key = (source.digest, self.encoder.digest, grid)
-        return cache.recall(kind, key, lambda: {"tokens": encode(source)}, source.image.device)["tokens"].roll(tokens, -1).float()
+        return (
+            cache.recall(kind, key, lambda: {"tokens": encode(source)}, source.image.device)["tokens"]
+            .roll(tokens, -1)
+            .float()
+        )
 
     def _pretrained_proposals(self, detector: Detector2D, panorama: Panorama, cache: FeatureCache | None) -> Proposals:
         rings = detection_rings(panorama.camera, panorama.image.shape[2])
@@ -143,7 +152,9 @@ class OpenDetector(FrozenDetector[Features]):
         if targets is None or self.train_proposals == "detections":
             proposals = self._detections(panorama, memory, cache)
         else:
-            proposals = label_proposals(targets.boxes, targets.labels, priors.outlines[targets.labels], self.label_jitter)
+            proposals = label_proposals(
+                targets.boxes, targets.labels, priors.outlines[targets.labels], self.label_jitter
+            )
             if self.train_proposals == "both":
                 found = self._detections(panorama, memory, cache)
                 _, seen = match(found.regions, found.scores, found.labels, targets)

@@ -38,7 +38,9 @@ class ProposalHead(nn.Module):
         self.blocks = nn.ModuleList(
             nn.Sequential(WrapConv2d(dim, dim, (5, 5), groups=dim), nn.Conv2d(dim, dim, 1), nn.GELU()) for _ in range(2)
         )
-        self.out = nn.Sequential(WrapConv2d(dim, (len(class_ids) + 6) * _UPSAMPLING**2, (3, 3)), nn.PixelShuffle(_UPSAMPLING))
+        self.out = nn.Sequential(
+            WrapConv2d(dim, (len(class_ids) + 6) * _UPSAMPLING**2, (3, 3)), nn.PixelShuffle(_UPSAMPLING)
+        )
 
     def forward(self, memory: Tensor) -> tuple[Tensor, Tensor]:
         """For a memory (C, rows, columns): logits (classes, H, W), and (H, W, 6) offsets and log edges, in cells."""

@@ -93,7 +93,9 @@ def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ri
         # Batches are faster on a GPU and slower on a CPU.
         batches = pictures.split(len(pictures) if pictures.is_cuda else 1)
         results = [result for batch in batches for result in detector(batch)]
-        for picture, axis, window, (boxes, scores, labels) in zip(pictures, *ring.views(pictures.device), results, strict=True):
+        for picture, axis, window, (boxes, scores, labels) in zip(
+            pictures, *ring.views(pictures.device), results, strict=True
+        ):
             windows = (window[[0, 0, 2, 2]].tan() * (1 - 2 * boxes[:, [0, 2, 1, 3]])).atan()
             proposals = Proposals.whole(axis.expand(len(boxes), 2), windows, scores, labels)
             found.append(replace(proposals, cut=_cut_edges(picture, boxes)))
