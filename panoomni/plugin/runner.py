@@ -1,0 +1,112 @@
+"""mmengine's Runner, made to work without a GPU and to be strict about checkpoints."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import is_distributed, master_only
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper
+from mmengine.registry import RUNNERS
+from mmengine.runner import Runner
+from mmengine.runner.checkpoint import CheckpointLoader
+from torch import nn
+
+from panoomni.errors import PanoOmniError
+from panoomni.models.model_file import SUFFIX, check_weights, read_model_file, save_model
+
+FORMAT_VERSION = 1
+
+
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    """A checkpoint that `PanoRunner` wrote, or a model file in the same form. A checkpoint is a pickle."""
+    if str(path).endswith(SUFFIX):
+        spec, weights = read_model_file(Path(path))
+        state = {f"network.{name}": weight for name, weight in weights.items()}
+        return {"meta": {"panoomni": {"spec": spec}}, "state_dict": state}
+    try:
+        checkpoint = CheckpointLoader.load_checkpoint(str(path), "cpu", logger="silent")
+    except FileNotFoundError as error:
+        raise PanoOmniError(
+            f"The checkpoint {path} does not exist. Training leaves best.pth in its work_dir."
+        ) from error
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = str(error).partition(". ")[0]
+        raise PanoOmniError(f"The checkpoint {path} is damaged ({reason}). Use a whole copy or another.") from error
+    ours = checkpoint.get("meta", {}).get("panoomni") if isinstance(checkpoint, dict) else None
+    if ours is None:
+        raise PanoOmniError(f"{path} is not a panoomni checkpoint. Use one that `panoomni train` wrote.")
+    if ours["format_version"] > FORMAT_VERSION:
+        raise PanoOmniError(f"{path} has format version {ours['format_version']}, which is newer. Upgrade panoomni.")
+    return checkpoint
+
+
+@RUNNERS.register_module()  # the root registry: mmdet3d's tools look for a runner_type there
+class PanoRunner(Runner):
+    """Uses gloo when there is no GPU, writes checkpoints whole with a model file beside each, and loads them whole."""
+
+    @property
+    def detector(self) -> Any:
+        """The model without its distributed wrapper."""
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        if self.launcher == "pytorch" and not is_distributed():
+            gpus = torch.cuda.device_count()
+            if not gpus:
+                torch.distributed.init_process_group("gloo")
+            elif int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > gpus:
+                raise PanoOmniError(f"There are more processes than this machine's {gpus} GPUs. Ask for {gpus}.")
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if not self.distributed or torch.cuda.is_available():
+            return super().wrap_model(model_wrapper_cfg, model)
+        unused = self.cfg.get("find_unused_parameters", False)
+        return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
+
+    def train(self) -> nn.Module:
+        self._expect_images(self.train_dataloader, augmented=True)
+        return super().train()
+
+    def test(self) -> dict[str, float]:
+        self._expect_images(self.test_dataloader, augmented=False)
+        return super().test()
+
+    def _expect_images(self, dataloader: Any, *, augmented: bool) -> None:
+        if cache := self.detector.cache:
+            cache.expected_images = len(dataloader.dataset) * (cache.variants if augmented else 1)
+
+    def load_checkpoint(self, filename: str, *_: Any, **__: Any) -> dict[str, Any]:
+        """Load every weight of the model from `filename`, or refuse."""
+        checkpoint = read_checkpoint(filename)
+        theirs, ours = checkpoint["meta"]["panoomni"]["spec"], json.loads(json.dumps(self.detector.network.spec))
+        remedy = "Use the config that it was trained with, which is saved in its work_dir."
+        if (trained := theirs["detector"]["classes"]) != (wanted := ours["detector"]["classes"]):
+            raise PanoOmniError(f"{filename} has the classes {trained}, but the config has {wanted}. {remedy}")
+        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+        check_weights(self.detector, checkpoint["state_dict"], filename, remedy)
+        self.detector.load_state_dict(checkpoint["state_dict"])
+        self._has_loaded = True
+        self.logger.info(f"Loaded {filename}")
+        for part, settings in theirs.items():
+            for key, value in settings.items() if isinstance(settings, dict) else ():
+                if ours[part].get(key) != value:
+                    self.logger.warning(f"It was trained with model.{part}.{key}={value!r}, unlike this config.")
+        return checkpoint
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, meta: Any = None, **kwargs: Any) -> None:
+        """Write the checkpoint and its model file. A run that is killed meanwhile leaves no half of either."""
+        path, network = Path(out_dir, filename), self.detector.network
+        ours = {"format_version": FORMAT_VERSION, "stage": self.detector.stage}
+        meta = {**(meta or {}), "panoomni": {**ours, "spec": json.loads(json.dumps(network.spec))}}
+        super().save_checkpoint(out_dir, ".partial", *args, meta=meta, **kwargs)
+        save_model(network, path.with_suffix(SUFFIX))
+        path.with_name(".partial").replace(path)
+        # The checkpoint hook removes old checkpoints, and knows nothing of their model files.
+        self._model_files = {*getattr(self, "_model_files", ()), path.with_suffix(SUFFIX)}
+        for model_file in self._model_files:
+            if not model_file.with_suffix(path.suffix).exists():
+                model_file.unlink(missing_ok=True)

@@ -1,0 +1,126 @@
+"""Loading, augmenting and packing panoramas. As in mmdet3d, `img` is (H, W, 3) uint8 BGR until it is packed."""
+
+import math
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+from mmcv.transforms import BaseTransform
+from mmdet3d.registry import TRANSFORMS
+from mmdet3d.structures import Box3DMode, Det3DDataSample, LiDARInstance3DBoxes
+from mmengine.structures import InstanceData
+from torch import Tensor
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import mirror_boxes, turn_boxes
+from panoomni.geometry.regions import turn_regions
+from panoomni.io.images import read_rgb
+
+Sample = dict[str, Any]
+
+
+def _move_labels(sample: Sample, boxes: Callable[[Tensor], Tensor], regions: Callable[[Tensor], Tensor]) -> None:
+    for key in ("gt_bboxes_3d", "ignored_bboxes_3d"):
+        sample[key] = LiDARInstance3DBoxes(boxes(sample[key].tensor))
+    sample["unlabelled_regions"] = regions(torch.from_numpy(sample["unlabelled_regions"])).numpy()
+
+
+@TRANSFORMS.register_module()
+class LoadERPImage(BaseTransform):
+    """Reads `img_path` as `panoomni detect` does, and makes it pure black wherever `mask_path` is."""
+
+    def transform(self, results: Sample) -> Sample:
+        def read(path: str) -> Any:
+            picture = read_rgb(path)
+            if picture.shape[:2] != tuple(results["ori_shape"]):
+                height, width = results["ori_shape"]
+                raise PanoOmniError(
+                    f"{path} is {picture.shape[1]} x {picture.shape[0]}, but the info file says {width} x {height}. "
+                    "Convert the dataset again."
+                )
+            return picture
+
+        image = cv2.cvtColor(read(results["img_path"]), cv2.COLOR_RGB2BGR)
+        if results["mask_path"]:
+            image *= read(results["mask_path"]) > 0
+        results.update(img=image, img_shape=image.shape[:2], roll_px=0)
+        return results
+
+
+@TRANSFORMS.register_module()
+class ERPRandomRoll(BaseTransform):
+    """Rolls the panorama by whole columns and turns its labels with it.
+
+    Args:
+        steps: Roll by a multiple of 1 / `steps` of the circle. With the model's token columns here, cached features
+            can be rolled instead of computed.
+    """
+
+    def __init__(self, steps: int | None = None) -> None:
+        self.steps = steps
+
+    def transform(self, results: Sample) -> Sample:
+        width = results["img"].shape[1]
+        steps = self.steps or width
+        shift_px = int(np.random.randint(steps)) * width // steps
+        angle_rad = -math.tau * shift_px / width
+        _move_labels(results, lambda boxes: turn_boxes(boxes, angle_rad), lambda part: turn_regions(part, angle_rad))
+        results.update(img=np.roll(results["img"], shift_px, 1), roll_px=(results["roll_px"] + shift_px) % width)
+        return results
+
+
+@TRANSFORMS.register_module()
+class ERPRandomMirror(BaseTransform):
+    """Flips the panorama and its labels left to right, with the chance `prob`."""
+
+    def __init__(self, prob: float = 0.5) -> None:
+        self.prob = prob
+
+    def transform(self, results: Sample) -> Sample:
+        if np.random.rand() < self.prob:
+            _move_labels(results, mirror_boxes, lambda regions: regions * regions.new_tensor([-1, 1, 1, 1]))
+            results.update(img=cv2.flip(results["img"], 1), roll_px=-results["roll_px"] % results["img"].shape[1])
+        return results
+
+
+@TRANSFORMS.register_module()
+class ERPColourJitter(BaseTransform):
+    """Changes exposure, white balance and gamma. Black stays black, so masked parts stay masked.
+
+    Args:
+        strength: The largest change in log exposure and log gamma. White balance changes by a third of it.
+        variants: Choose among this many fixed changes of each image, the first being none, so that features can be
+            cached. By default every change is new.
+    """
+
+    def __init__(self, strength: float = 0.3, variants: int | None = None) -> None:
+        self.strength, self.variants = strength, variants
+
+    def transform(self, results: Sample) -> Sample:
+        variant = int(np.random.randint(self.variants or 2**31))
+        if variant:
+            rng = np.random.default_rng([variant, zlib.crc32(results["token"].encode())])
+            exposure, gamma, *balance = self.strength * rng.uniform(-1, 1, 5)
+            curves = np.linspace(0, 1, 256)[:, None] ** math.exp(gamma) * np.exp(exposure + np.array(balance) / 3)
+            results["img"] = cv2.LUT(results["img"], np.ceil(255 * curves.clip(0, 1)).astype(np.uint8)[None])
+        return results
+
+
+@TRANSFORMS.register_module()
+class PackERPInputs(BaseTransform):
+    """Packs `inputs['img']` (3, H, W) and a `Det3DDataSample`, whose metainfo holds the camera as `erp_camera`."""
+
+    META_KEYS = ("token", "sample_idx", "img_path", "ori_shape", "img_shape", "erp_camera", "roll_px", "classes")
+
+    def transform(self, results: Sample) -> Sample:
+        sample = Det3DDataSample(metainfo={key: results[key] for key in self.META_KEYS})
+        sample.set_metainfo({"box_type_3d": LiDARInstance3DBoxes, "box_mode_3d": Box3DMode.LIDAR})
+        labels = torch.from_numpy(results["gt_labels_3d"])
+        sample.gt_instances_3d = InstanceData(bboxes_3d=results["gt_bboxes_3d"], labels_3d=labels)
+        sample.ignored_instances = InstanceData(bboxes_3d=results["ignored_bboxes_3d"])
+        sample.unlabelled_regions = torch.from_numpy(results["unlabelled_regions"])
+        image = torch.from_numpy(np.ascontiguousarray(results["img"])).permute(2, 0, 1)
+        return {"inputs": {"img": image}, "data_samples": sample}
