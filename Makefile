@@ -1,0 +1,31 @@
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint env
+
+demo: env
+	$(BIN)/panoomni detect panoomni/assets/hotel_room.jpg --out-dir outputs/demo
+	$(BIN)/python tools/train.py configs/omniact3d/quick.py
+	$(BIN)/python tools/test.py configs/omniact3d/quick.py work_dirs/omniact3d_quick/best.pth \
+		--show-dir $(CURDIR)/outputs/demo/quick
+	@echo
+	@echo "The real panorama:        outputs/demo/vis/hotel_room.jpg.png"
+	@echo "The shapes, just learnt:  outputs/demo/quick/"
+
+test: env
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+env: $(VENV)/.ready
+
+$(VENV)/.ready: export PIP_CONSTRAINT := $(CURDIR)/constraints.txt
+$(VENV)/.ready: setup.py constraints.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -e '.[dev]'
+	$(BIN)/panoomni setup
+	touch $@

@@ -1,0 +1,42 @@
+"""The entry point: it picks a command, and turns errors that the user can put right into one message."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from panoomni import __version__
+from panoomni.cli import convert, detect, experiments, stack
+from panoomni.errors import PanoOmniError
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """The parser of every command. Each sets `run`, which takes the arguments and returns the exit status."""
+    parser = argparse.ArgumentParser("panoomni", description="3D object detection from one 360-degree panorama.")
+    parser.add_argument("--version", action="version", version=f"panoomni {__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary, configure in (
+        ("detect", "find the objects in panoramas", detect.configure),
+        ("setup", "install the mmdet3d stack, which training needs", stack.configure_setup),
+        ("doctor", "say what works here, and the remedy for what does not", stack.configure_doctor),
+        ("convert", "make a dataset's info files", convert.configure),
+        ("train", "train a config", experiments.configure_train),
+        ("test", "evaluate a checkpoint", experiments.configure_test),
+    ):
+        configure(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    args = build_parser().parse_args(argv)
+    try:
+        return int(args.run(args))
+    except PanoOmniError as error:
+        # A data-loading worker's error arrives with its traceback in front of the message.
+        message = str(error).rpartition(f"{PanoOmniError.__name__}: ")[2].strip()
+    except OSError as error:
+        message = f"{error}."
+    except KeyboardInterrupt:
+        return 130
+    print(f"error: {message}", file=sys.stderr)
+    return 1
