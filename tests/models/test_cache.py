@@ -1,0 +1,71 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from helpers import scene, small_network
+
+from panoomni.geometry.boxes import turn_boxes
+from panoomni.models.cache import FeatureCache
+from panoomni.models.structures import Panorama
+
+CPU = torch.device("cpu")
+
+
+def recall(cache, key, calls):
+    def compute():
+        calls.append(key)
+        return {"value": torch.full((250,), float(key))}
+
+    return float(cache.recall("test", key, compute, CPU)["value"][0])
+
+
+def stored(folder):
+    return list(folder.glob("*.safetensors"))
+
+
+def test_a_feature_is_computed_once_and_again_if_damaged(tmp_path):
+    calls = []
+    assert [recall(FeatureCache(tmp_path), key, calls) for key in (1, 1)] == [1, 1]
+    assert calls == [1]
+    (path,) = stored(tmp_path)
+    path.write_bytes(path.read_bytes()[:-10])
+    assert [recall(FeatureCache(tmp_path), key, calls) for key in (1, 1)] == [1, 1]
+    assert calls == [1, 1]
+
+
+def test_writers_side_by_side_obey_one_cap(tmp_path):
+    with ThreadPoolExecutor(4) as pool:
+        values = list(pool.map(lambda key: recall(FeatureCache(tmp_path, 5.5e-6), key, []), range(40)))
+    assert values == list(range(40))
+    assert len(stored(tmp_path)) == 5
+
+
+def test_the_size_is_stated_before_the_cache_fills(tmp_path, monkeypatch):
+    said, cache = [], FeatureCache(tmp_path)
+    monkeypatch.setattr("panoomni.models.cache.print_log", lambda text, *_: said.append((text, stored(tmp_path))))
+    cache.expected_images = 10_000
+    for key in range(3):
+        recall(cache, key, [])
+    ((text, files),) = said
+    assert "about 10.7 MB" in text and files == []
+
+
+def test_a_rolled_image_reuses_the_features_of_the_unrolled_one(tmp_path):
+    network, cache, (panorama, targets) = small_network(), FeatureCache(tmp_path), scene(0)
+    rolled = Panorama(panorama.image.roll(80, -1), panorama.camera, roll_px=80)  # five tokens
+    memory, crops = network.detector.encode(panorama)[1], network.aghe.appearance(panorama, targets.boxes)
+    assert torch.equal(network.detector.encode(panorama, cache)[1], memory)
+    assert torch.equal(network.detector.encode(rolled, cache)[1], memory.roll(5, -1))
+    for one, boxes in ((panorama, targets.boxes), (rolled, turn_boxes(targets.boxes, -rolled.roll_rad))):
+        torch.testing.assert_close(network.aghe.appearance(one, boxes, cache), crops, atol=0.02, rtol=0)
+    assert len(stored(tmp_path)) == 2
+
+
+@pytest.mark.parametrize("change", ["pixel", "weights"])
+def test_other_content_or_weights_get_other_features(tmp_path, change):
+    cache, (panorama, _) = FeatureCache(tmp_path), scene(0)
+    small_network().detector.encode(panorama, cache)
+    image = panorama.image.clone()
+    image[0, 0, 0] += change == "pixel"
+    small_network(encoder_layers=1 + (change == "weights")).detector.encode(Panorama(image, panorama.camera), cache)
+    assert len(stored(tmp_path)) == 2

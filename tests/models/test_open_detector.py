@@ -1,0 +1,101 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import scene, small_network
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import states_to_boxes, turn_boxes
+from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.views import enclosing_window, window_rays
+from panoomni.io.images import read_rgb
+from panoomni.models.model_file import untrained_network
+from panoomni.models.omniact3d import OpenDetector
+from panoomni.models.omniact3d.open_detector.lift import estimate_camera_height_m, lift
+from panoomni.models.omniact3d.open_detector.memory import erp_memory, perspective_memory
+from panoomni.models.omniact3d.open_detector.priors import BUILT_IN, PriorTable
+from panoomni.models.omniact3d.open_detector.proposals import Proposals, label_proposals, merge_duplicates
+from panoomni.models.structures import Panorama
+from panoomni.paths import SAMPLE_PANORAMA
+
+
+def street(height_m, yaw_rad=0.4):
+    places = [(6, 3), (15, -4), (-9, 0.1), (-20, 12), (2, -25), (-4, -7)]
+    length, width, height = BUILT_IN["car"].size_m
+    boxes = torch.tensor([[x, y, height / 2 - height_m, length, width, height, yaw_rad] for x, y in places])
+    priors = PriorTable.of([BUILT_IN["car"]] * len(boxes), boxes.device)
+    return boxes, label_proposals(boxes, torch.zeros(len(boxes)).long(), priors.outlines), priors
+
+
+@pytest.mark.parametrize("height_m", [0.5, 1.65, 2.5])
+def test_the_lift_recovers_boxes_from_their_outlines(height_m):
+    boxes, proposals, priors = street(height_m)
+    lifted = states_to_boxes(lift(proposals, priors, height_m).states)
+    assert ((lifted[:, :3] - boxes[:, :3]).norm(dim=-1) < 0.04 * boxes[:, :2].norm(dim=-1)).all()
+    assert (lifted[:, 3:6] / boxes[:, 3:6] - 1).abs().max() < 0.08
+
+
+@pytest.mark.parametrize("height_m", [0.6, 1.2, 2.2])
+def test_the_camera_height_is_estimated_from_the_objects(height_m):
+    _, proposals, priors = street(height_m)
+    assert estimate_camera_height_m(proposals, priors) == pytest.approx(height_m, abs=0.15)
+
+
+def test_the_lift_turns_with_its_proposals():
+    _, proposals, priors = street(1.65)
+    plain, turned = (states_to_boxes(lift(one, priors, 1.65).states) for one in (proposals, proposals.turned(2.0)))
+    torch.testing.assert_close(turned[:, :6], turn_boxes(plain, 2.0)[:, :6], atol=0.03, rtol=0)
+
+
+def test_one_object_seen_in_two_views_is_one_proposal():
+    _, proposals, _ = street(1.65)
+    corners = window_rays(proposals.axes, proposals.windows, torch.tensor([[0.0, 0], [1, 0], [0, 1], [1, 1]]))
+    axes = proposals.axes + torch.tensor([0.3, 0])
+    again = replace(proposals, axes=axes, windows=enclosing_window(axes, corners))
+    merged = merge_duplicates(Proposals.cat([again, proposals]))
+    assert sorted(merged.axes[:, 0].tolist()) == sorted(proposals.axes[:, 0].tolist())
+
+
+def test_perspective_features_lie_on_the_panoramas_grid():
+    encoder, (panorama, _) = small_network().detector.encoder, scene(0)
+    flat, stitched = (encode(encoder, panorama, (8, 48)).float() for encode in (erp_memory, perspective_memory))
+    flat, stitched = (memory - memory.mean(-1, keepdim=True) for memory in (flat, stitched))
+    likeness = [float((flat * stitched.roll(shift, -1)).sum()) for shift in range(48)]
+    assert max(likeness) == likeness[0] > 1.3 * max(likeness[1:])
+
+
+@pytest.mark.parametrize("shift_px", [0, 150], ids=["as taken", "bed on the seam"])
+def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
+    network, image = untrained_network(), torch.from_numpy(read_rgb(SAMPLE_PANORAMA)).permute(2, 0, 1)
+    found = network(Panorama(image.roll(shift_px, -1), ERPCamera()))
+    found = found[found.scores > 0.5]
+    boxes = turn_boxes(found.boxes, math.tau * shift_px / 1024)
+    names, columns = [network.classes[label] for label in found.labels], 1024 * ERPCamera().project(boxes[:, :3])[:, 0]
+    assert names.count("bed") == 1
+    # The columns were read off the picture.
+    for name, column, least, most in (
+        ("bed", 850, (1.8, 1.2, 0.5), (2.4, 2.2, 1.4)),
+        ("chair", 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
+        ("chair", 260, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
+    ):
+        (size,) = [
+            box[3:6]
+            for box, at, kind in zip(boxes, columns, names, strict=True)
+            if kind == name and abs(at - column) < 45
+        ]
+        assert (size > torch.tensor(least)).all() and (size < torch.tensor(most)).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (dict(classes=["forklift"]), "'forklift' has no built-in size"),
+        (dict(classes=["car"], priors=dict(van=dict(size_m=(5, 2, 2)))), "not among the model's classes"),
+        (dict(classes=["car"], priors=dict(car=dict(sources="automobile"))), "no class named automobile"),
+        (dict(encoder="facebook/detr-resnet-50", detector_2d=None), "must be a DINOv2"),
+    ],
+)
+def test_a_detector_that_cannot_work_is_refused(arguments, message):
+    with pytest.raises(PanoOmniError, match=message):
+        OpenDetector(**arguments)

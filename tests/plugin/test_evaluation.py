@@ -1,0 +1,98 @@
+import json
+import math
+import subprocess
+import sys
+
+import pytest
+import torch
+from helpers import ROOT, assert_same_boxes
+from mmengine.config import Config
+from mmengine.registry import MODELS, init_default_scope
+from PIL import Image
+
+from panoomni.cli.main import main
+from panoomni.geometry.boxes import from_bottom_centre
+
+WITHOUT_STACK = """
+import sys
+sys.modules.update(mmcv=None, mmdet=None, mmdet3d=None)
+from panoomni.cli.main import main
+sys.exit(main(sys.argv[1:]))
+"""
+
+
+def evaluate(config, checkpoint, work_dir, *flags):
+    return main(["test", str(config), str(checkpoint), "--work-dir", str(work_dir), *map(str, flags)])
+
+
+def test_detect_without_the_stack_gives_the_boxes_of_the_test_loop(config, trained, tmp_path):
+    options = [f"test_evaluator.jsonfile_prefix={tmp_path}", "test_evaluator.format_only=True"]
+    assert evaluate(config, trained / "best.pth", tmp_path, "--cfg-options", *options) == 0
+    submitted = json.loads((tmp_path / "results_nusc.json").read_text())["results"]
+    paths = [config.parent / "panoramas" / f"{token}.png" for token in submitted]
+    flags = ["--lat-range", "-40", "20", "--camera-height", "1.5", "--score-thr", "0.05", "--out-dir", tmp_path]
+    command = [sys.executable, "-c", WITHOUT_STACK, "detect", *paths, "--model", trained / "best.safetensors", *flags]
+    subprocess.run(command, check=True)
+    for token, rows in submitted.items():
+        result = json.loads((tmp_path / "preds" / f"{token}.png.json").read_text())
+        yaws = [2 * math.atan2(row["rotation"][3], row["rotation"][0]) for row in rows]
+        boxes = torch.tensor([[*row["translation"], *row["size"], yaw] for row, yaw in zip(rows, yaws, strict=True)])
+        assert len(rows) >= 7
+        assert_same_boxes(from_bottom_centre(torch.tensor(result["bboxes_3d"])), boxes[:, [0, 1, 2, 4, 3, 5, 6]], 1e-3)
+        assert result["scores_3d"] == pytest.approx([row["detection_score"] for row in rows], abs=1e-4)
+        assert [result["classes"][label] for label in result["labels_3d"]] == [row["detection_name"] for row in rows]
+
+
+def test_a_model_file_is_scored_and_drawn(config, trained, tmp_path):
+    assert evaluate(config, trained / "best.safetensors", tmp_path / "run", "--show-dir", tmp_path / "vis") == 0
+    assert json.loads(next((tmp_path / "run").glob("*/*.json")).read_text())["pano/mAP"] > 0.3
+    pictures = sorted((tmp_path / "vis").iterdir())
+    assert [path.name for path in pictures] == [f"shapes{seed:04}.png" for seed in range(7, 11)]
+    assert (0, 190, 255) in [colour for _, colour in Image.open(pictures[0]).getcolors(2**24)]
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("model.varc.hidden_dim=32", "does not fit the model: network.varc."),
+        ("model.aghe=None", "the model has no network.aghe."),
+        ("model.detector.classes=[bench,kiosk,cart]", "has the classes ['cart', 'kiosk', 'bench']"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_its_config_is_refused(config, trained, tmp_path, capsys, option, message):
+    assert evaluate(config, trained / "best.pth", tmp_path, "--cfg-options", option) == 1
+    error = capsys.readouterr().err
+    assert message in error and str(trained / "best.pth") in error and "Use the config" in error
+
+
+def test_damaged_and_foreign_checkpoints_are_refused(config, trained, tmp_path, capsys):
+    (tmp_path / "cut.pth").write_bytes((trained / "best.pth").read_bytes()[:-500])
+    torch.save({"state_dict": {}}, tmp_path / "other.pth")
+    for name, message in (("cut.pth", "is damaged"), ("other.pth", "is not a panoomni checkpoint")):
+        assert evaluate(config, tmp_path / name, tmp_path) == 1
+        assert f"{tmp_path / name} {message}" in capsys.readouterr().err
+
+
+def test_a_missing_dataset_names_the_file_and_the_remedy(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["train", str(ROOT / "configs/omniact3d/kitti.py")]) == 1
+    error = capsys.readouterr().err
+    assert "data/kitti/kitti_infos_train.pkl does not exist" in error and "tools/create_data.py kitti" in error
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[!_]*/*.py")), ids=lambda path: path.stem)
+def test_every_config_builds_its_model_and_has_a_work_dir_of_its_own(path):
+    cfg = Config.fromfile(path)
+    init_default_scope(cfg.default_scope)
+    assert list(MODELS.build(cfg.model).network.classes) == cfg.class_names
+    assert cfg.work_dir == f"work_dirs/{path.parent.name}_{path.stem}"
+    assert cfg.val_dataloader.dataset.ann_file != cfg.test_dataloader.dataset.ann_file
+
+
+def test_the_quick_config_learns_its_shapes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    quick = ROOT / "configs/omniact3d/quick.py"
+    assert main(["train", str(quick)]) == 0
+    assert evaluate(quick, "work_dirs/omniact3d_quick/best.pth", tmp_path / "test") == 0
+    scores = json.loads(next((tmp_path / "test").glob("*/*.json")).read_text())
+    assert scores["pano/mAP"] > 0.8 and scores["pano/mAOE"] < 0.6
