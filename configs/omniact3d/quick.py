@@ -23,12 +23,13 @@ model = dict(
     erga=dict(bottleneck=32),
     varc=dict(hidden_dim=64),
     aghe=dict(encoder_layers=2, crop_px=56, hidden_dim=64, cached_jitters=1),
-    cache=dict(max_gb=10, variants=2),
+    cache=dict(max_gb=10),
 )
+train_dataloader = dict(dataset=dict(variants=2))
 
 train_cfg = dict(max_epochs=1, val_interval=100)
 optim_wrapper = dict(optimizer=dict(lr=3e-4))
 stages = dict(
-    detector=dict(train_cfg=dict(max_epochs=6), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
-    aghe=dict(train_cfg=dict(max_epochs=6), optim_wrapper=dict(optimizer=dict(lr=2e-3))),
+    detector=dict(train_cfg=dict(max_epochs=3), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
+    aghe=dict(train_cfg=dict(max_epochs=3), optim_wrapper=dict(optimizer=dict(lr=2e-3))),
 )

@@ -23,13 +23,11 @@ class FeatureCache:
     Args:
         directory: By default, `features` in panoomni's cache folder. It may be deleted at any time.
         max_gb: Once the folder holds this much, further features are computed each time instead.
-        variants: How many fixed variants of each image the training pipeline makes; only for the stated size.
     """
 
-    def __init__(self, directory: str | None = None, max_gb: float = 10.0, variants: int = 1) -> None:
+    def __init__(self, directory: str | None = None, max_gb: float = 10.0) -> None:
         self.directory = Path(directory) if directory else cache_dir() / "features"
         self.max_gb = max_gb
-        self.variants = variants
         self.expected_images = 1
         self._announced: set[str] = set()
         self._full = False

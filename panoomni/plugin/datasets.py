@@ -17,6 +17,7 @@ from panoomni.plugin.samples import to_lidar_boxes
 from panoomni.viz.style import PALETTE
 
 _DROPPED = -2
+_REMEDY = "Make it with `panoomni convert`, or correct data_root."
 
 
 @DATASETS.register_module()
@@ -27,14 +28,16 @@ class ERPDataset(BaseDataset):
     become background. Frames with no object are kept.
 
     Args:
+        variants: List each frame this many times, each time with a fixed mirror and colour change in place of random
+            ones, so that its features can be cached. One epoch then fills the cache, with every rank equally busy.
         remedy: What to tell a user who has no info file.
         **kwargs: Those of mmengine's `BaseDataset`.
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {"box_type_3d": "LiDAR", "palette": list(PALETTE)}
 
-    def __init__(self, remedy: str = "Make it with `panoomni convert`, or correct data_root.", **kwargs: Any) -> None:
-        self.remedy = remedy
+    def __init__(self, variants: int | None = None, remedy: str = _REMEDY, **kwargs: Any) -> None:
+        self.variants, self.remedy = variants, remedy
         super().__init__(**kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
@@ -47,7 +50,8 @@ class ERPDataset(BaseDataset):
         self._metainfo.update(classes=classes, rendered=metainfo["rendered"])
         self._label_of = {IGNORED: IGNORED} | {categories[name]: label for label, name in enumerate(classes)}
         print_log(f"{self.ann_file}: {len(records)} {'rendered ' if metainfo['rendered'] else ''}panoramas", "current")
-        return [self.parse_data_info(record) for record in records]
+        variants = range(self.variants) if self.variants else [None]
+        return [{**sample, "variant": variant} for sample in map(self.parse_data_info, records) for variant in variants]
 
     def parse_data_info(self, record: Record) -> dict[str, Any]:
         """One sample from one item of the info file."""

@@ -67,16 +67,16 @@ class PanoRunner(Runner):
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 
     def train(self) -> nn.Module:
-        self._expect_images(self.train_dataloader, augmented=True)
+        self._expect_images(self.train_dataloader)
         return super().train()
 
     def test(self) -> dict[str, float]:
-        self._expect_images(self.test_dataloader, augmented=False)
+        self._expect_images(self.test_dataloader)
         return super().test()
 
-    def _expect_images(self, dataloader: Any, *, augmented: bool) -> None:
+    def _expect_images(self, dataloader: Any) -> None:
         if cache := self.detector.cache:
-            cache.expected_images = len(dataloader.dataset) * (cache.variants if augmented else 1)
+            cache.expected_images = len(dataloader.dataset)
 
     def load_checkpoint(self, filename: str, *_: Any, **__: Any) -> dict[str, Any]:
         """Load every weight of the model from `filename`, or refuse."""

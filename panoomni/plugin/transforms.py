@@ -74,13 +74,13 @@ class ERPRandomRoll(BaseTransform):
 
 @TRANSFORMS.register_module()
 class ERPRandomMirror(BaseTransform):
-    """Flips the panorama and its labels left to right, with the chance `prob`."""
+    """Flips the panorama and its labels left to right, with the chance `prob`. Of fixed variants, the odd ones."""
 
     def __init__(self, prob: float = 0.5) -> None:
         self.prob = prob
 
     def transform(self, results: Sample) -> Sample:
-        if np.random.rand() < self.prob:
+        if np.random.rand() < self.prob if results["variant"] is None else results["variant"] % 2:
             _move_labels(results, mirror_boxes, lambda regions: regions * regions.new_tensor([-1, 1, 1, 1]))
             results.update(img=cv2.flip(results["img"], 1), roll_px=-results["roll_px"] % results["img"].shape[1])
         return results
@@ -90,18 +90,18 @@ class ERPRandomMirror(BaseTransform):
 class ERPColourJitter(BaseTransform):
     """Changes exposure, white balance and gamma. Black stays black, so masked parts stay masked.
 
+    Of a dataset's fixed variants, the first two keep their colours and each later one has a change of its own.
+
     Args:
         strength: The largest change in log exposure and log gamma. White balance changes by a third of it.
-        variants: Choose among this many fixed changes of each image, the first being none, so that features can be
-            cached. By default every change is new.
     """
 
-    def __init__(self, strength: float = 0.3, variants: int | None = None) -> None:
-        self.strength, self.variants = strength, variants
+    def __init__(self, strength: float = 0.3) -> None:
+        self.strength = strength
 
     def transform(self, results: Sample) -> Sample:
-        variant = int(np.random.randint(self.variants or 2**31))
-        if variant:
+        variant = int(np.random.randint(2**31)) if results["variant"] is None else results["variant"]
+        if variant > 1:
             rng = np.random.default_rng([variant, zlib.crc32(results["token"].encode())])
             exposure, gamma, *balance = self.strength * rng.uniform(-1, 1, 5)
             curves = np.linspace(0, 1, 256)[:, None] ** math.exp(gamma) * np.exp(exposure + np.array(balance) / 3)

@@ -9,7 +9,7 @@ from panoomni.data.render.shapes import SHAPES
 CONFIG = """
 _base_ = {quick!r}
 model = dict(detector=dict(encoder_layers=1), aghe=dict(encoder_layers=1))
-train_dataloader = dict(dataset=dict(data_root={root!r}))
+train_dataloader = dict(dataset=dict(data_root={root!r}, variants=1))
 val_dataloader = dict(dataset=dict(data_root={root!r}))
 test_dataloader = dict(dataset=dict(data_root={root!r}))
 train_cfg = dict(max_epochs=3)

@@ -77,13 +77,13 @@ def test_augmented_labels_stay_on_their_pixels_and_the_mask_stays_black(info_fil
 @pytest.mark.parametrize("order", [1, -1])
 def test_fixed_variants_are_few_once_the_roll_is_undone(info_file, order):
     steps = [
-        dict(type="ERPColourJitter", variants=3),
+        dict(type="ERPColourJitter"),
         dict(type="ERPRandomMirror"),
         dict(type="ERPRandomRoll", steps=64),
     ]
-    data, images = dataset(info_file, *steps[::order]), set()
-    for _ in range(50):
-        packed = data[0]
+    data, images = dataset(info_file, *steps[::order], variants=6), set()
+    for index in range(18):
+        packed = data[index % len(data)]
         assert packed["data_samples"].roll_px % 12 == 0
         images.add(packed["inputs"]["img"].roll(-packed["data_samples"].roll_px, -1).numpy().tobytes())
     assert len(images) == 6

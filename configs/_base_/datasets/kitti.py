@@ -8,6 +8,7 @@ dataset = dict(
 
 train_pipeline = [
     dict(type="LoadERPImage"),
+    dict(type="ERPColourJitter"),
     dict(type="ERPRandomMirror"),
     dict(type="ERPRandomRoll", steps=128),
     dict(type="PackERPInputs"),

@@ -7,6 +7,7 @@ dataset = dict(
 
 train_pipeline = [
     dict(type="LoadERPImage"),
+    dict(type="ERPColourJitter"),
     dict(type="ERPRandomMirror"),
     dict(type="ERPRandomRoll", steps=64),
     dict(type="PackERPInputs"),
