@@ -41,7 +41,8 @@ def window_rays(axes: Tensor, windows: Tensor, fractions: Tensor) -> Tensor:
 
 def to_view_frame(axes: Tensor, points: Tensor) -> Tensor:
     """Points (..., P, 3) of the panorama frame in the frames of views (..., 2)."""
-    return (points[..., None, :] * view_basis(axes)[..., None, :, :]).sum(-1)
+    with torch.autocast(points.device.type, enabled=False):
+        return torch.einsum("...pi,...ji->...pj", points, view_basis(axes))
 
 
 def enclosing_window(axes: Tensor, points: Tensor) -> Tensor:

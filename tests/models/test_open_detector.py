@@ -12,7 +12,7 @@ from panoomni.geometry.views import enclosing_window, window_rays
 from panoomni.io.images import read_rgb
 from panoomni.models.model_file import untrained_network
 from panoomni.models.omniact3d import OpenDetector
-from panoomni.models.omniact3d.open_detector.lift import estimate_camera_height_m, lift
+from panoomni.models.omniact3d.open_detector.lift import lift
 from panoomni.models.omniact3d.open_detector.memory import erp_memory, perspective_memory
 from panoomni.models.omniact3d.open_detector.priors import BUILT_IN, PriorTable
 from panoomni.models.omniact3d.open_detector.proposals import Proposals, label_proposals, merge_duplicates
@@ -39,7 +39,21 @@ def test_the_lift_recovers_boxes_from_their_outlines(height_m):
 @pytest.mark.parametrize("height_m", [0.6, 1.2, 2.2])
 def test_the_camera_height_is_estimated_from_the_objects(height_m):
     _, proposals, priors = street(height_m)
-    assert estimate_camera_height_m(proposals, priors) == pytest.approx(height_m, abs=0.15)
+    boxes = states_to_boxes(lift(proposals, priors, None).states)
+    assert (boxes[:, 5] / 2 - boxes[:, 2]).tolist() == pytest.approx([height_m] * 6, abs=0.15)
+
+
+def test_neighbours_put_an_unusual_object_on_their_sloping_ground():
+    size_m = torch.tensor(BUILT_IN["car"].size_m)
+    boxes = torch.tensor([[x, y, 0, *size_m, 0] for x in (10, 15, 20) for y in (-4.5, 0, 4.5)])[[0, 2, 3, 5, 6, 8, 7]]
+    boxes[-1, 3:6] *= 1.2
+    boxes[:, 2] = boxes[:, 5] / 2 - 1.65 - 0.01 * boxes[:, 0]
+    priors = PriorTable.of([BUILT_IN["car"]] * len(boxes), boxes.device)
+    proposals = label_proposals(boxes, torch.zeros(len(boxes)).long(), priors.outlines)
+    alone, together = (
+        float(lift(proposals[rows], priors[rows], 1.65).states[-1, 0].exp()) for rows in (slice(6, 7), slice(7))
+    )
+    assert alone < together - 0.3 < 20
 
 
 def test_the_lift_turns_with_its_proposals():

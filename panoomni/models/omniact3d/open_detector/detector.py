@@ -50,6 +50,7 @@ class OpenDetector(FrozenDetector[Features]):
         classes: Class names, in the order of the labels.
         priors: For any class, fields of `ClassPrior` that replace the built-in ones. A new class needs `size_m`.
         detector_2d: A Hugging Face object detector by hub name or folder. With None, every class is learnt.
+        min_score_2d: Its boxes below this score are not lifted.
         encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given.
         memory_columns: Tokens round the circle, fewer if the panorama would have more than `max_tokens`.
         query_dim: Channels of the queries.
@@ -64,6 +65,7 @@ class OpenDetector(FrozenDetector[Features]):
         classes: Sequence[str] = DEFAULT_CLASSES,
         priors: Mapping[str, Mapping[str, Any]] | None = None,
         detector_2d: str | None = DEFAULT_DETECTOR_2D,
+        min_score_2d: float = 0.25,
         encoder: str = DEFAULT_ENCODER,
         encoder_layers: int | None = None,
         memory_columns: int = 128,
@@ -78,7 +80,7 @@ class OpenDetector(FrozenDetector[Features]):
             raise PanoOmniError(f"train_proposals is '{train_proposals}'. Use 'detections', 'labels' or 'both'.")
         self.classes, self.priors = tuple(classes), resolve_priors(classes, priors or {})
         self.memory_columns, self.max_tokens = memory_columns, max_tokens
-        self.train_proposals, self.label_jitter = train_proposals, label_jitter
+        self.train_proposals, self.label_jitter, self.min_score_2d = train_proposals, label_jitter, min_score_2d
         self.detector_2d = Detector2D(detector_2d) if detector_2d else None
         self.encoder = DINOv2(encoder, encoder_layers)
         self.memory_dim, self.query_dim = self.encoder.dim, query_dim
@@ -132,7 +134,7 @@ class OpenDetector(FrozenDetector[Features]):
             stored = cache.recall("proposals", key, lambda: asdict(detect_in_rings(detector, source, rings)), device)
             found = Proposals(**stored).turned(-panorama.roll_rad)
         labels = found.labels.new_tensor([self._class_of_source.get(source, -1) for source in found.labels.tolist()])
-        return replace(found, labels=labels)[labels >= 0]
+        return replace(found, labels=labels)[(labels >= 0) & (found.scores >= self.min_score_2d)]
 
     def _detections(self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None) -> Proposals:
         none = memory.new_zeros(0, 4)

@@ -2,7 +2,7 @@
 
 For each of a fan of headings, the box is fitted whose outline touches the rectangle's four edges, whose size is usual
 for its class and whose bottom is on the ground. The headings are then weighed by how well they fit, and by how well
-they line up with the rest of the scene.
+they line up with the rest of the scene. A first fit hardly trusts the ground. It shows where the ground is, for a second.
 """
 
 import math
@@ -16,20 +16,21 @@ from panoomni.geometry.sphere import points_to_angles
 from panoomni.geometry.views import to_view_frame, window_rays
 from panoomni.metrics.nuscenes import DISTANCES_M
 from panoomni.models.layers import full_precision
+from panoomni.models.omniact3d.open_detector.ground import ground_from_others
 from panoomni.models.omniact3d.open_detector.priors import PriorTable
 from panoomni.models.omniact3d.open_detector.proposals import Proposals, edge_probes
 from panoomni.models.structures import Rows
 
 HEADINGS = 24
-STEPS = 6
+FIRST_STEPS, SECOND_STEPS = 4, 2
 # Standard deviations of what is measured and assumed. docs/omniact3d.md says how they were chosen.
-EDGE_NOISE_SHARE = (0.04, 0.04, 0.03, 0.03)  # of the rectangle's width or height
-EDGE_NOISE_RAD = 0.0015
-GROUND_NOISE_M = 0.05
-GROUND_SLOPE = 0.012
+EDGE_NOISE_SHARE = (0.05, 0.05, 0.015, 0.015)  # of the rectangle's width or height
+EDGE_NOISE_RAD = 0.003
+FIRST_GROUND_NOISE_M, FIRST_GROUND_SLOPE = 0.3, 0.04
+_TRUST_POWER = 8  # only objects that the 2D detector is sure of shape the ground
 USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M = 1.5, 0.4
 # How much of an edge's weight is left when the box reaches beyond it and the rest may be out of sight.
-CUT_WEIGHT, HIDDEN_WEIGHT = 0.03, 0.3
+CUT_WEIGHT, HIDDEN_WEIGHT = 0.03, 0.15
 ALIGNED_SHARE, ALIGNED_SHARPNESS = 0.8, 4.0
 _OUTWARD = (1.0, -1.0, 1.0, -1.0)
 
@@ -55,23 +56,22 @@ def _hidden_edges(proposals: Proposals) -> Tensor:
 class _Fit:
     """Weighted least squares on states (N, headings, trials, 7), whose last entry stays fixed."""
 
-    def __init__(self, proposals: Proposals, priors: PriorTable, height_m: float, height_noise_m: float) -> None:
+    def __init__(self, proposals: Proposals, priors: PriorTable) -> None:
         self.axes, self.windows = proposals.axes[:, None, None], proposals.windows[:, None, None]
-        self.priors, self.height_m = priors, height_m
+        self.priors = priors
         spans = proposals.spans_rad
         noise = spans.repeat_interleave(2, -1) * spans.new_tensor(EDGE_NOISE_SHARE) + EDGE_NOISE_RAD
         beyond = torch.where(proposals.cut, CUT_WEIGHT, torch.where(_hidden_edges(proposals), HIDDEN_WEIGHT, 1.0))
+        self.bottom_noise_rad = noise[:, 3] / beyond[:, 3]
         self.edge_scale, self.beyond_weight = (spans.new_tensor(_OUTWARD) / noise)[:, None, None], beyond[:, None, None]
 
         centre = window_rays(proposals.axes, proposals.windows, spans.new_tensor([[0.5, 0.5]]))[:, 0]
         lon, lat = points_to_angles(centre)
         length, width, height = priors.log_sizes.exp().T
         rho = height / spans[:, 1] * lat.cos() + (length + width) / 4
-        ground_noise_m = (GROUND_NOISE_M**2 + height_noise_m**2 + (GROUND_SLOPE * rho) ** 2).sqrt()
-        self.ground_scale = (priors.grounded / ground_noise_m)[:, None, None]
         start = torch.cat([torch.stack([rho.log(), lon, lat, *priors.log_sizes.T], -1), lon[:, None]], -1)
-        self.start = start[:, None, None].repeat(1, HEADINGS, 1, 1)
-        self.start[..., 0, 6] = torch.arange(HEADINGS, device=lon.device) * math.tau / HEADINGS
+        self.states = start[:, None, None].repeat(1, HEADINGS, 1, 1)
+        self.states[..., 0, 6] = torch.arange(HEADINGS, device=lon.device) * math.tau / HEADINGS
 
     def _angles(self, boxes: Tensor, outlines: Tensor) -> tuple[Tensor, Tensor]:
         x, y, z = to_view_frame(self.axes, box_points(boxes, outlines)).unbind(-1)
@@ -84,31 +84,33 @@ class _Fit:
         extremes = torch.stack([across, -across, up, -up], -2).argmax(-1)
         return outlines.take_along_dim(extremes[..., None], -2)
 
-    def residuals(self, states: Tensor, touching: Tensor) -> Tensor:
+    def residuals(self, states: Tensor, touching: Tensor, ground_m: Tensor, ground_noise_m: Tensor) -> Tensor:
         """Four edges, three sizes and the ground (N, headings, trials, 8), in standard deviations."""
         boxes = states_to_boxes(states)
         across, up = self._angles(boxes, touching)
         excess = (torch.cat([across[..., :2], up[..., 2:]], -1) - self.windows) * self.edge_scale
         sizes = (states[..., 3:6] - self.priors.log_sizes[:, None, None]) / self.priors.spreads[:, None, None]
-        ground = (boxes[..., 2] - boxes[..., 5] / 2 + self.height_m) * self.ground_scale
+        ground = (boxes[..., 2] - boxes[..., 5] / 2 - ground_m[:, None, None]) * (
+            self.priors.grounded / ground_noise_m
+        )[:, None, None]
         # A heavy tail, for people on stairs and cars on bridges.
         ground = 2 * torch.asinh(ground / 2)
         return torch.cat([torch.where(excess > 0, excess * self.beyond_weight, excess), sizes, ground[..., None]], -1)
 
-    def solve(self) -> tuple[Tensor, Tensor, Tensor]:
-        """States (N, headings, 7), their squared misfits (N, headings) and the variances of their log range."""
-        states, delta = self.start.clone(), 1e-3
+    def solve(self, steps: int, ground_m: Tensor, ground_noise_m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Go on fitting, to ground heights (N,). Returns states (N, headings, 7), squared misfits and log range variances."""
+        states, delta = self.states, 1e-3
         nudges = delta * torch.eye(7, device=states.device).roll(1, 0)
         nudges[0] = 0
-        for _ in range(STEPS):
-            residuals = self.residuals(states + nudges, self.touching_points(states))
+        for _ in range(steps):
+            residuals = self.residuals(states + nudges, self.touching_points(states), ground_m, ground_noise_m)
             jacobian = ((residuals[..., 1:, :] - residuals[..., :1, :]) / delta).double()
             normal = jacobian @ jacobian.mT + torch.eye(6, device=states.device)
             covariance = torch.linalg.inv(normal)
             step = (covariance @ jacobian @ residuals[..., :1, :].mT.double()).mT.float()
             states[..., :6] -= step / (step.abs().amax(-1, keepdim=True) / 0.3).clamp(min=1)
             states[..., 2].clamp_(-1.4, 1.4)
-        misfits = self.residuals(states, self.touching_points(states)).square().sum(-1)
+        misfits = self.residuals(states, self.touching_points(states), ground_m, ground_noise_m).square().sum(-1)
         return states[:, :, 0], misfits[..., 0], covariance[..., 0, 0].float()
 
 
@@ -125,8 +127,7 @@ def _heading_weights(states: Tensor, misfits: Tensor, proposals: Proposals, prio
     return (joint / joint.sum(1, keepdim=True) * scene).sum(-1)
 
 
-def _fit_boxes(proposals: Proposals, priors: PriorTable, height_m: float, height_noise_m: float) -> Lifted:
-    states, misfits, variances = _Fit(proposals, priors, height_m, height_noise_m).solve()
+def _summarise(states: Tensor, misfits: Tensor, variances: Tensor, proposals: Proposals, priors: PriorTable) -> Lifted:
     weights = _heading_weights(states, misfits, proposals, priors)
     mean = (weights[..., None] * states).sum(1)
     # Headings do not average across modes: take the likeliest, refined by its neighbours.
@@ -141,21 +142,19 @@ def _fit_boxes(proposals: Proposals, priors: PriorTable, height_m: float, height
     return Lifted(wrap_states(mean), spreads, within / (1 + misfits.amin(1) / 8))
 
 
-def estimate_camera_height_m(proposals: Proposals, priors: PriorTable) -> float:
-    """The camera's height above the bottoms of the objects, when each is of its usual size."""
-    lifted = _fit_boxes(proposals, priors, USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M)
-    boxes = states_to_boxes(lifted.states)
-    heights = boxes[:, 5] / 2 - boxes[:, 2]
-    variances = (heights * lifted.log_range_spreads) ** 2 + (GROUND_SLOPE * boxes[:, :2].norm(dim=-1)) ** 2
-    weights = priors.grounded * ~proposals.cut[:, 3] * proposals.scores**4 / (variances + 0.1**2)
-    usual = CAMERA_HEIGHT_NOISE_M**-2
-    return float(((weights * heights).sum() + usual * USUAL_CAMERA_HEIGHT_M) / (weights.sum() + usual))
-
-
 @torch.no_grad()
 @full_precision
 def lift(proposals: Proposals, priors: PriorTable, camera_height_m: float | None) -> Lifted:
-    """A 3D box for each proposal. `priors` has a row for each. An unknown camera height is estimated first."""
-    if camera_height_m is None:
-        return _fit_boxes(proposals, priors, estimate_camera_height_m(proposals, priors), 0.1)
-    return _fit_boxes(proposals, priors, camera_height_m, 0.0)
+    """A 3D box for each proposal. `priors` has a row for each. An unknown camera height is found with the ground."""
+    height_m, height_noise_m = (
+        (camera_height_m, 0.0) if camera_height_m else (USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M)
+    )
+    fit, level_m = _Fit(proposals, priors), torch.full_like(proposals.scores, -height_m)
+    loose_m = FIRST_GROUND_NOISE_M + height_noise_m + FIRST_GROUND_SLOPE * fit.states[:, 0, 0, 0].exp()
+    first = _summarise(*fit.solve(FIRST_STEPS, level_m, loose_m), proposals, priors)
+    boxes = states_to_boxes(first.states)
+    bottoms_m = boxes[:, 2] - boxes[:, 5] / 2
+    variances = (bottoms_m * first.log_range_spreads) ** 2 + (fit.bottom_noise_rad * boxes[:, :3].norm(dim=-1)) ** 2
+    trust = (priors.grounded * proposals.scores**_TRUST_POWER).clamp(min=1e-8)
+    rises_m, spreads_m = ground_from_others(boxes[:, :2], bottoms_m - level_m, variances / trust, height_noise_m)
+    return _summarise(*fit.solve(SECOND_STEPS, level_m + rises_m, spreads_m), proposals, priors)
