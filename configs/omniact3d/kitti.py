@@ -11,12 +11,20 @@ model = dict(
     detector=dict(classes=_base_.class_names, dropout=0.3),
     erga=dict(bottleneck=64),
     varc=dict(hidden_dim=128, dropout=0.3),
-    aghe=dict(crop_px=112, hidden_dim=256, dropout=0.3, cached_jitters=1),
-    cache=dict(max_gb=10, variants=2),
+    aghe=dict(hidden_dim=128, dropout=0.3, cached_jitters=1),
+    cache=dict(max_gb=10),
 )
+train_dataloader = dict(dataset=dict(variants=2))
 
-train_cfg = dict(max_epochs=4)
+train_cfg = dict(max_epochs=2)
+optim_wrapper = dict(optimizer=dict(lr=1e-4))
 stages = dict(
-    detector=dict(train_cfg=dict(max_epochs=10), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
-    aghe=dict(train_cfg=dict(max_epochs=12), optim_wrapper=dict(optimizer=dict(lr=1e-3))),
+    detector=dict(
+        train_cfg=dict(max_epochs=5),
+        # A few drives show the same cars again and again. A faster 3D head learns their ranges by heart.
+        optim_wrapper=dict(optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(box_head=dict(lr_mult=0.03)))),
+    ),
+    aghe=dict(
+        train_cfg=dict(max_epochs=8, val_interval=2), optim_wrapper=dict(optimizer=dict(lr=2e-3, weight_decay=0.05))
+    ),
 )

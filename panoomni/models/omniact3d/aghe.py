@@ -14,12 +14,11 @@ from panoomni.geometry.views import enclosing_window, render_views
 from panoomni.models.backbones.dinov2 import DINOv2
 from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
-from panoomni.models.layers import Trainable, mean_or_zero
+from panoomni.models.layers import Trainable, mean_or_zero, zero_linear
 from panoomni.models.structures import Panorama
 
 _MAX_CROP_RAD = math.radians(60)
-_CROPS_PER_BATCH = 32
-_CLASS_DIM = 32
+_CROPS_PER_BATCH = {"cpu": 4, "cuda": 64}
 
 
 def crop_views(boxes: Tensor, margin: float) -> tuple[Tensor, Tensor]:
@@ -58,7 +57,7 @@ class AGHE(Trainable):
         encoder_layers: int | None = None,
         crop_px: int = 224,
         margin: float = 0.15,
-        grid: int = 2,
+        grid: int = 4,
         hidden_dim: int = 512,
         dropout: float = 0.0,
         label_jitter: float | None = 0.05,
@@ -71,17 +70,18 @@ class AGHE(Trainable):
             raise PanoOmniError(f"AGHE's crop_px is {crop_px}. Make it a multiple of {self.encoder.patch_px}.")
         self.crop_px, self.margin, self.grid = crop_px, margin, grid
         self.label_jitter, self.cached_jitters, self.use_longitude = label_jitter, cached_jitters, use_longitude
-        self.dropout = nn.Dropout(dropout)
-        self.class_codes = nn.Embedding(num_classes, _CLASS_DIM)
-        in_dim = (1 + grid**2) * self.encoder.dim + _CLASS_DIM + 6
-        self.head = nn.Sequential(nn.Linear(in_dim, hidden_dim), nn.GELU(), nn.Linear(hidden_dim, 2))
+        self.look = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.encoder.dim, hidden_dim))
+        self.place_codes = nn.Parameter(torch.zeros(1 + grid**2, hidden_dim))
+        self.class_codes = nn.Parameter(torch.zeros(num_classes, hidden_dim))
+        self.geometry_code = zero_linear(6, hidden_dim)
+        self.vote = nn.Sequential(nn.GELU(), nn.Linear(hidden_dim, 3))
 
     def _encode_crops(self, panorama: Panorama, boxes: Tensor) -> Tensor:
         features = [boxes.new_zeros(0, 1 + self.grid**2, self.encoder.dim, dtype=torch.half)]
         if len(boxes):
             views = crop_views(boxes, self.margin)
             crops = render_views(panorama.pixels, panorama.camera, *views, (self.crop_px, self.crop_px))
-            for batch in crops.split(_CROPS_PER_BATCH):
+            for batch in crops.split(_CROPS_PER_BATCH.get(crops.device.type, 4)):
                 summary, patches = self.encoder(batch)
                 cells = F.adaptive_avg_pool2d(patches.float(), self.grid).flatten(2).mT
                 features.append(torch.cat([summary[:, None], cells.half()], 1))
@@ -103,8 +103,10 @@ class AGHE(Trainable):
         states = boxes_to_states(boxes)
         lon = states[:, 1:2] * self.use_longitude
         geometry = torch.cat([states[:, :1], lon.sin(), lon.cos(), states[:, 3:6]], -1)
-        look = self.dropout(F.layer_norm(appearance, appearance.shape[-1:]).flatten(1))
-        return self.head(torch.cat([look, self.class_codes(labels), geometry], -1)).float()
+        codes = self.place_codes + (self.class_codes[labels] + self.geometry_code(geometry))[:, None]
+        # Each cell votes, with a weight, through the same layers. That learns parts, such as lamps, from few objects.
+        votes = self.vote(self.look(F.layer_norm(appearance, appearance.shape[-1:])) + codes).float()
+        return (votes[..., :2] * votes[..., 2:].softmax(1)).sum(1)
 
     def forward(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
         """The boxes (N, 7) of classes `labels` (N,), with new yaws and every other value untouched."""
