@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 from torch import Tensor
 
 from panoomni.geometry.boxes import box_outlines, box_points
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions
-from panoomni.viz.style import Mark, draw_tag
+from panoomni.viz.style import INK, Mark
 
 _POINTS_PER_EDGE = 64
 
@@ -20,6 +20,26 @@ def _draw_curve(draw: ImageDraw.ImageDraw, uv: Tensor, size_px: tuple[int, int],
     for turn in (-1, 0, 1):
         points = torch.stack([uv[:, 0] - turns + turn, uv[:, 1]], -1) * uv.new_tensor(size_px) - 0.5
         draw.line(points.flatten().tolist(), mark.colour, width_px, joint="curve")
+
+
+def _draw_tag(
+    draw: ImageDraw.ImageDraw,
+    foot_px: tuple[float, float],
+    mark: Mark,
+    size_px: int,
+    taken: list[tuple[float, float, float]],
+) -> None:
+    """Write a caption that stands on `foot_px`, moved into the picture and up over the tags (x, y, half width) so far."""
+    font, (x, y) = ImageFont.load_default(size_px), foot_px
+    half, height = draw.textlength(mark.caption, font) / 2 + size_px / 4, size_px * 1.3
+    x = min(max(x, half), draw.im.size[0] - half)
+    for other_x, other_y, other_half in sorted(taken, key=lambda tag: -tag[1]):
+        if abs(x - other_x) < half + other_half and abs(y - other_y) < height:
+            y = other_y - height - 1
+    y = max(y, height)
+    taken.append((x, y, half))
+    draw.rectangle((x - half, y - height, x + half, y), mark.colour)
+    draw.text((x, y - height / 2), mark.caption, INK, font, anchor="mm")
 
 
 def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark]) -> Image.Image:
@@ -34,9 +54,10 @@ def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark
             _draw_curve(draw, edge, image.size, mark, line_px)
         for diagonal in camera.project(box_points(mark.box, cross)):
             _draw_curve(draw, diagonal, image.size, mark, line_px // 2)
-    for mark in marks:
+    taken: list[tuple[float, float, float]] = []
+    for mark in reversed(marks):  # near objects have the first choice of place
         if mark.caption:
             region = box_regions(mark.box[None])[0]
             u, v = camera.angles_to_uv(region[0], region[3]).tolist()
-            draw_tag(draw, u * image.width, v * image.height - line_px, mark.caption, mark.colour, 7 * line_px)
+            _draw_tag(draw, (u * image.width, v * image.height - line_px), mark, 7 * line_px, taken)
     return image

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from PIL import ImageDraw, ImageFont
 from torch import Tensor
 
 Colour = tuple[int, int, int]
@@ -32,12 +31,3 @@ def detection_marks(boxes: Tensor, scores: Tensor, labels: Tensor, classes: Sequ
         for box, score, label in zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)
     ]
     return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))
-
-
-def draw_tag(draw: ImageDraw.ImageDraw, x: float, y: float, text: str, colour: Colour, size_px: int) -> None:
-    """Write `text` on a coloured tag whose bottom middle is at (x, y), moved to stay within the picture."""
-    font = ImageFont.load_default(size_px)
-    half, height = draw.textlength(text, font) / 2 + size_px / 4, size_px * 1.3
-    x, y = min(max(x, half), draw.im.size[0] - half), max(y, height)
-    draw.rectangle((x - half, y - height, x + half, y), colour)
-    draw.text((x, y - height / 2), text, INK, font, anchor="mm")
