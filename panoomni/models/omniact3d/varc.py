@@ -55,6 +55,8 @@ class VARC(Trainable):
         max_range_ratio, max_size_ratio: The most that one action scales range and sizes by.
         max_lon_deg, max_lat_deg, max_yaw_deg: The most that it turns by.
         identity_weight, gate_weight, radial_weight: The paper's lambda_id, lambda_g and lambda_r.
+        hard_direction: At test time, step in the likeliest radial direction, as the paper does. Otherwise take the
+            expected direction, as in training, which steps less when unsure and so suits little data.
         use_longitude: Feed it each box's longitude and seam crossing, as the paper does. It can then learn where
             objects usually are around a vehicle, but rolling the panorama changes its answer.
     """
@@ -76,11 +78,12 @@ class VARC(Trainable):
         identity_weight: float = 0.5,
         gate_weight: float = 0.2,
         radial_weight: float = 1.0,
+        hard_direction: bool = True,
         use_longitude: bool = False,
     ) -> None:
         super().__init__()
         self.identity_weight, self.gate_weight, self.radial_weight = identity_weight, gate_weight, radial_weight
-        self.use_longitude = use_longitude
+        self.hard_direction, self.use_longitude = hard_direction, use_longitude
         lon, lat, yaw = map(math.radians, (max_lon_deg, max_lat_deg, max_yaw_deg))
         bounds = torch.tensor([math.log(max_range_ratio), lon, lat, *[math.log(max_size_ratio)] * 3, yaw])
         self.register_buffer("bounds", bounds, persistent=False)
@@ -111,7 +114,7 @@ class VARC(Trainable):
         hidden = self.reasoner(torch.cat([evidence, queries, codes, self.cue_encoder(hypotheses.cues)], -1))
         gate_logits, direction_logits = self.gate(hidden).float(), self.direction(hidden).float()
         magnitudes = self.magnitude(hidden).float().sigmoid()
-        if self.training:
+        if self.training or not self.hard_direction:
             chances = direction_logits.softmax(-1)
             directions = chances[:, 2:] - chances[:, :1]
         else:
