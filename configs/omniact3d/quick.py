@@ -31,5 +31,5 @@ train_cfg = dict(max_epochs=1, val_interval=100)
 optim_wrapper = dict(optimizer=dict(lr=3e-4))
 stages = dict(
     detector=dict(train_cfg=dict(max_epochs=3), optim_wrapper=dict(optimizer=dict(lr=3e-3))),
-    aghe=dict(train_cfg=dict(max_epochs=3), optim_wrapper=dict(optimizer=dict(lr=2e-3))),
+    aghe=dict(train_cfg=dict(max_epochs=8), optim_wrapper=dict(optimizer=dict(lr=1e-2))),
 )

@@ -38,7 +38,8 @@ def _run(args: argparse.Namespace) -> int:
     from panoomni.inference import detect_file, load_network
     from panoomni.io.inputs import list_inputs
 
-    camera = ERPCamera(*(args.lat_range or (-90.0, 90.0)), height_m=args.camera_height)
+    lat_min_deg, lat_max_deg = args.lat_range or (-90.0, 90.0)
+    camera = ERPCamera(lat_min_deg, lat_max_deg, args.camera_height)
     inputs = list_inputs(args.paths, args.out_dir / "vis")
     args.out_dir.mkdir(parents=True, exist_ok=True)
     network = load_network(args.model, args.device)

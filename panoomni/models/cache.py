@@ -14,6 +14,7 @@ from torch import Tensor
 
 from panoomni.paths import atomic_write, cache_dir
 
+ROLL_STEPS = 8  # cached images roll by these shares of the circle, so token columns come in multiples of it
 FORMAT_VERSION = 1  # part of every key: raise it when the same inputs come to give other features
 
 

@@ -67,6 +67,11 @@ class PanoRunner(Runner):
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 
     def train(self) -> nn.Module:
+        if self.detector.cache and getattr(self.train_dataloader.dataset, "variants", True) is None:
+            raise PanoOmniError(
+                "The feature cache needs fixed variants of each image. Set train_dataloader.dataset.variants to 2, "
+                "or model.cache to None."
+            )
         self._expect_images(self.train_dataloader)
         return super().train()
 

@@ -115,10 +115,11 @@ class StagedRunner(PanoRunner):
         cfg.merge_from_dict({"model.train_cfg.stage": name})
         cfg.runner_type, cfg.experiment_name = "PanoRunner", f"{self.experiment_name}_{name}"
         cfg.work_dir, cfg.load_from, cfg.resume = str(self._folder(name)), start and str(start), resume
+        steps_done = read_checkpoint(cfg.load_from)["meta"]["iter"] if resume else None
         runner = PanoRunner.from_cfg(cfg)
         runner.train()
         hub = runner.message_hub
-        if resume and runner.val_loop is not None and read_checkpoint(cfg.load_from)["meta"]["iter"] == runner.iter:
+        if runner.iter == steps_done and runner.val_loop is not None:
             runner.val_loop.run()  # no step was left, and the run may have been killed before its last validation
         if is_main_process():
             saved = (self._folder(name) / Path(hub.get_info(key) or "-").name for key in ("best_ckpt", "last_ckpt"))

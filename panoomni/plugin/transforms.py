@@ -18,6 +18,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import mirror_boxes, turn_boxes
 from panoomni.geometry.regions import turn_regions
 from panoomni.io.images import read_rgb
+from panoomni.models.cache import ROLL_STEPS
 
 Sample = dict[str, Any]
 
@@ -54,18 +55,13 @@ class LoadERPImage(BaseTransform):
 class ERPRandomRoll(BaseTransform):
     """Rolls the panorama by whole columns and turns its labels with it.
 
-    Args:
-        steps: Roll by a multiple of 1 / `steps` of the circle. With the model's token columns here, cached features
-            can be rolled instead of computed.
+    A fixed variant rolls by eighths of the circle, so that its cached features can be rolled by whole tokens.
     """
-
-    def __init__(self, steps: int | None = None) -> None:
-        self.steps = steps
 
     def transform(self, results: Sample) -> Sample:
         width = results["img"].shape[1]
-        steps = self.steps or width
-        shift_px = int(np.random.randint(steps)) * width // steps
+        steps = width if results["variant"] is None else ROLL_STEPS
+        shift_px = round(int(np.random.randint(steps)) * width / steps)
         angle_rad = -math.tau * shift_px / width
         _move_labels(results, lambda boxes: turn_boxes(boxes, angle_rad), lambda part: turn_regions(part, angle_rad))
         results.update(img=np.roll(results["img"], shift_px, 1), roll_px=(results["roll_px"] + shift_px) % width)

@@ -79,12 +79,12 @@ def test_fixed_variants_are_few_once_the_roll_is_undone(info_file, order):
     steps = [
         dict(type="ERPColourJitter"),
         dict(type="ERPRandomMirror"),
-        dict(type="ERPRandomRoll", steps=64),
+        dict(type="ERPRandomRoll"),
     ]
     data, images = dataset(info_file, *steps[::order], variants=6), set()
     for index in range(18):
         packed = data[index % len(data)]
-        assert packed["data_samples"].roll_px % 12 == 0
+        assert packed["data_samples"].roll_px % 96 == 0
         images.add(packed["inputs"]["img"].roll(-packed["data_samples"].roll_px, -1).numpy().tobytes())
     assert len(images) == 6
 

@@ -121,6 +121,7 @@ def test_the_saved_config_trains_in_the_same_order(trained, tmp_path):
         (["--stage", "vark"], [], "the config's `stages` are ['detector', 'erga', 'varc', 'aghe']"),
         ([], ["model.erga=None"], "Set stages.erga to None"),
         ([], ["train_dataloader.dataset.metainfo.classes=[bench,cart]"], "The dataset's classes are ['bench', 'cart']"),
+        ([], ["train_dataloader.dataset.variants=None"], "The feature cache needs fixed variants"),
         ([], ["load_from=absent.pth"], "absent.pth does not exist"),
     ],
 )

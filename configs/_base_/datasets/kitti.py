@@ -10,7 +10,7 @@ train_pipeline = [
     dict(type="LoadERPImage"),
     dict(type="ERPColourJitter"),
     dict(type="ERPRandomMirror"),
-    dict(type="ERPRandomRoll", steps=128),
+    dict(type="ERPRandomRoll"),
     dict(type="PackERPInputs"),
 ]
 test_pipeline = [dict(type="LoadERPImage"), dict(type="PackERPInputs")]

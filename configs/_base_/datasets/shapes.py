@@ -9,7 +9,7 @@ train_pipeline = [
     dict(type="LoadERPImage"),
     dict(type="ERPColourJitter"),
     dict(type="ERPRandomMirror"),
-    dict(type="ERPRandomRoll", steps=64),
+    dict(type="ERPRandomRoll"),
     dict(type="PackERPInputs"),
 ]
 test_pipeline = [dict(type="LoadERPImage"), dict(type="PackERPInputs")]

@@ -28,7 +28,7 @@ class DINOv2:
     def __call__(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Class tokens (B, dim) and patch maps (B, dim, H / patch, W / patch) of RGB pictures (B, 3, H, W) in 0..1.
 
-        They are float16, as the feature cache stores them, so that results are the same with and without it.
+        They are rounded to float16, as the feature cache stores them, so results are the same with and without it.
         """
         rows, columns = (side // self.patch_px for side in pictures.shape[2:])
         pictures = self._model.normalise(pictures)
@@ -37,5 +37,5 @@ class DINOv2:
         for block in network.encoder.layer[: self._layers]:
             output = block(tokens)
             tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
-        tokens = network.layernorm(tokens).half()
+        tokens = network.layernorm(tokens).half().float()
         return tokens[:, 0], tokens[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)

@@ -77,15 +77,15 @@ class AGHE(Trainable):
         self.vote = nn.Sequential(nn.GELU(), nn.Linear(hidden_dim, 3))
 
     def _encode_crops(self, panorama: Panorama, boxes: Tensor) -> Tensor:
-        features = [boxes.new_zeros(0, 1 + self.grid**2, self.encoder.dim, dtype=torch.half)]
+        features = [boxes.new_zeros(0, 1 + self.grid**2, self.encoder.dim)]
         if len(boxes):
             views = crop_views(boxes, self.margin)
             crops = render_views(panorama.pixels, panorama.camera, *views, (self.crop_px, self.crop_px))
             for batch in crops.split(_CROPS_PER_BATCH.get(crops.device.type, 4)):
                 summary, patches = self.encoder(batch)
-                cells = F.adaptive_avg_pool2d(patches.float(), self.grid).flatten(2).mT
-                features.append(torch.cat([summary[:, None], cells.half()], 1))
-        return torch.cat(features)
+                cells = F.adaptive_avg_pool2d(patches, self.grid).flatten(2).mT
+                features.append(torch.cat([summary[:, None], cells], 1))
+        return torch.cat(features).half()
 
     @torch.no_grad()
     def appearance(self, panorama: Panorama, boxes: Tensor, cache: FeatureCache | None = None) -> Tensor:

@@ -1,6 +1,5 @@
 """The open detector, behind the frozen-detector interface."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import partial
@@ -8,7 +7,6 @@ from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
-from mmengine.logging import print_log
 from mmengine.registry import MODELS
 from torch import Tensor
 
@@ -88,7 +86,6 @@ class OpenDetector(FrozenDetector[Features]):
         learnt = [index for index in range(len(classes)) if index not in self._class_of_source.values()]
         self.proposal_head = ProposalHead(self.memory_dim, learnt) if learnt else None
         self.box_head = BoxHead(self.memory_dim, len(classes), query_dim, dropout)
-        self._warned_of_roll = False
 
     def resolve_spec(self, spec: Mapping[str, Any]) -> dict[str, Any]:
         priors = {name: asdict(prior) for name, prior in zip(self.classes, self.priors, strict=True)}
@@ -109,17 +106,14 @@ class OpenDetector(FrozenDetector[Features]):
     def _memory(self, kind: str, panorama: Panorama, cache: FeatureCache | None) -> Tensor:
         grid = memory_grid(panorama.camera, self.memory_columns, self.max_tokens)
         encode: Callable[[Panorama], Tensor] = partial(_ENCODINGS[kind], self.encoder, grid=grid)
-        tokens, remainder = divmod(panorama.roll_px * grid[1], panorama.image.shape[2])
-        if cache is not None and remainder and not self._warned_of_roll:
-            self._warned_of_roll = True
-            message = f"The memory is not cached for rolls between tokens. Give ERPRandomRoll steps={grid[1]}"
-            print_log(f"{message}, and use images whose width is a multiple of that.", "current", logging.WARNING)
-        if cache is None or remainder:
-            return encode(panorama).float()
+        token_px = panorama.image.shape[2] / grid[1]
+        tokens = round(panorama.roll_px / token_px)
+        if cache is None or abs(panorama.roll_px - tokens * token_px) > 0.51:  # whole tokens, to the nearest pixel
+            return encode(panorama)
         source = panorama.unrolled
         key = (source.digest, self.encoder.digest, grid)
         return (
-            cache.recall(kind, key, lambda: {"tokens": encode(source)}, source.image.device)["tokens"]
+            cache.recall(kind, key, lambda: {"tokens": encode(source).half()}, source.image.device)["tokens"]
             .roll(tokens, -1)
             .float()
         )

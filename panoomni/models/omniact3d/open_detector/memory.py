@@ -10,6 +10,7 @@ from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import resize
 from panoomni.geometry.views import to_view_frame
 from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.cache import ROLL_STEPS
 from panoomni.models.omniact3d.open_detector.rings import Ring
 from panoomni.models.structures import Panorama
 
@@ -18,8 +19,8 @@ _MAX_RING_SPAN_DEG, _OVERLAP_DEG = 70, 3
 
 
 def memory_grid(camera: ERPCamera, max_columns: int, max_tokens: int) -> tuple[int, int]:
-    """Rows and columns of square tokens: `max_columns` round the circle, unless that would exceed `max_tokens`."""
-    columns = min(max_columns, int(math.sqrt(max_tokens * camera.aspect)))
+    """Rows and columns of square tokens, within `max_columns` round the circle and `max_tokens` in all."""
+    columns = max(min(max_columns, int(math.sqrt(max_tokens * camera.aspect))) // ROLL_STEPS, 1) * ROLL_STEPS
     return max(round(columns / camera.aspect), 1), columns
 
 
@@ -53,6 +54,6 @@ def perspective_memory(encoder: DINOv2, panorama: Panorama, grid: tuple[int, int
     for view, (features, rays, window) in enumerate(zip(patches, local, windows, strict=True)):
         rays = rays[nearest == view]
         points = -rays[:, 1:] / rays[:, :1] / window[::2].tan()
-        samples = F.grid_sample(features[None].float(), points[None, None], padding_mode="border", align_corners=False)
-        memory[:, nearest == view] = samples[0, :, 0].half()
+        samples = F.grid_sample(features[None], points[None, None], padding_mode="border", align_corners=False)
+        memory[:, nearest == view] = samples[0, :, 0].half().float()
     return memory.unflatten(1, grid)
