@@ -35,7 +35,7 @@ def detect_file(
     """
     rgb = read_rgb(path)
     height, width = rgb.shape[:2]
-    if not limits_given and abs(width / height / camera.aspect - 1) > 0.01:
+    if not limits_given and not camera.has_square_pixels(height, width):
         half_deg = 180 * height / width
         example = f", such as --lat-range {-half_deg:.4g} {half_deg:.4g} for a centred horizon" if half_deg < 90 else ""
         raise PanoOmniError(

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-SAMPLE_PANORAMA = Path(__file__).parent / "assets" / "hotel_room.jpg"
+ASSETS = Path(__file__).parent / "assets"
+SAMPLE_PANORAMA = ASSETS / "hotel_room.jpg"
 
 
 def cache_dir() -> Path:

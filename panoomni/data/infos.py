@@ -1,7 +1,7 @@
 """The one info format that every converter writes. docs/formats.md describes it."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from panoomni.paths import atomic_write
 
 FORMAT_VERSION = 1
 CAMERA_KEY = "CAM_ERP"
+RENDERED_MARK = "RENDERED.txt"  # at the root of a tree, it says that the pictures are rendered
 IGNORED = -1  # the label of an object that is neither required nor a false alarm
 
 Record = dict[str, Any]
@@ -28,6 +29,7 @@ def make_record(
     *,
     mask_path: str | None = None,
     unlabelled: Tensor | None = None,
+    map_paths: Mapping[str, str] | None = None,
 ) -> Record:
     """One item of `data_list`, in plain Python types so that it opens under any numpy.
 
@@ -40,6 +42,7 @@ def make_record(
         labels: N class indices, or `IGNORED`.
         mask_path: A picture that is black where the panorama shows nothing.
         unlabelled: (M, 4) regions that the dataset left unlabelled.
+        map_paths: Any of `depth_path`, `semantic_path` and `instance_path`.
     """
     image = {
         "img_path": img_path,
@@ -48,6 +51,7 @@ def make_record(
         "width": size_px[1],
         "lat_range_deg": [camera.lat_min_deg, camera.lat_max_deg],
         "camera_height_m": camera.height_m,
+        **(map_paths or {}),
     }
     return {
         "token": token,
@@ -66,8 +70,10 @@ def record_camera(record: Record) -> ERPCamera:
     return ERPCamera(lat_min_deg, lat_max_deg, image.get("camera_height_m"))
 
 
-def write_infos(path: Path, dataset: str, classes: Sequence[str], records: Sequence[Record], *, rendered: bool) -> None:
-    """Write an info file whole, or leave the one that is there."""
+def write_infos(
+    path: Path, dataset: str, classes: Sequence[str], records: Sequence[Record], *, rendered: bool, **more: Any
+) -> None:
+    """Write an info file whole, or leave the one that is there. `more` goes into its `metainfo`."""
     metainfo = {
         "dataset": dataset,
         "categories": {name: index for index, name in enumerate(classes)},
@@ -75,6 +81,7 @@ def write_infos(path: Path, dataset: str, classes: Sequence[str], records: Seque
         "format_version": FORMAT_VERSION,
         "box_origin": [0.5, 0.5, 0.5],
         "rendered": rendered,
+        **more,
     }
     data_list = [{"sample_idx": index, **record} for index, record in enumerate(records)]
     with atomic_write(path) as partial:

@@ -1,6 +1,7 @@
-"""Pinhole pictures onto the sphere."""
+"""Resampling pinhole, tilted and cylindrical pictures into level panoramas. Each result comes with its coverage."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,36 +10,81 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.camera import ERPCamera, in_view
+from panoomni.geometry.sampling import resize, sample_wrapped
+from panoomni.geometry.sphere import angles_to_rays
+
+Warped = tuple[NDArray[np.uint8], NDArray[np.bool_]]
+_STITCH_RANGE_M = 15.0
+_CHUNK_PIXELS = 2**21
 
 
 @dataclass(frozen=True)
 class PinholeImage:
-    """A picture taken from the panorama's centre.
+    """A perspective picture.
 
     Attributes:
         rgb: (H, W, 3) pixels.
         intrinsics: (3, 3), with pixel centres at whole numbers.
         pano_from_cam: (3, 3) rotation from its frame (x right, y down, z ahead) into the panorama frame.
+        position_m: Where it was taken from, in the panorama frame.
     """
 
     rgb: NDArray[np.uint8]
     intrinsics: Tensor
     pano_from_cam: Tensor
+    position_m: Sequence[float] = (0.0, 0.0, 0.0)
 
 
-def warp_to_sphere(
-    pictures: Sequence[PinholeImage], camera: ERPCamera, size_px: tuple[int, int]
-) -> tuple[NDArray[np.uint8], NDArray[np.bool_]]:
-    """A panorama (height, width, 3) and where it is covered (height, width). The most central picture wins."""
-    rays = camera.pixel_rays(*size_px)
+def warp_to_sphere(pictures: Sequence[PinholeImage], camera: ERPCamera, size_px: tuple[int, int]) -> Warped:
+    """A panorama (height, width, 3) of `pictures`, of which the most central wins.
+
+    Pictures taken from the panorama's centre are exact. Others are exact for what lies 15 m away.
+    """
+    points = _STITCH_RANGE_M * camera.pixel_rays(*size_px)
     canvas, best = torch.zeros(*size_px, 3), torch.zeros(size_px)
     for picture in pictures:
-        local = rays @ picture.pano_from_cam.float()
+        height, width = picture.rgb.shape[:2]
+        local = F.normalize(points - points.new_tensor(picture.position_m), dim=-1) @ picture.pano_from_cam.float()
         uv = (local @ picture.intrinsics.float().T)[..., :2] / local[..., 2:].clamp(min=1e-6)
-        grid = uv / torch.tensor([picture.rgb.shape[1] - 1, picture.rgb.shape[0] - 1]) * 2 - 1
+        grid = (uv + 0.5) / torch.tensor([width, height]) * 2 - 1
         seen = (local[..., 2] > best) & (grid.abs() <= 1).all(-1)
-        source = torch.from_numpy(picture.rgb).permute(2, 0, 1)[None].float()
-        canvas[seen] = F.grid_sample(source, grid[seen][None, None], align_corners=True)[0, :, 0].T
+        source = torch.from_numpy(picture.rgb).permute(2, 0, 1).float()
+        if (scale := size_px[1] / math.tau / float(picture.intrinsics[0, 0])) < 0.7:  # it would alias
+            source = resize(source, round(1.3 * scale * height), round(1.3 * scale * width))
+        canvas[seen] = F.grid_sample(source[None], grid[seen][None, None], padding_mode="border", align_corners=False)[
+            0, :, 0
+        ].T
         best[seen] = local[..., 2][seen]
     return canvas.round().byte().numpy(), (best > 0).numpy()
+
+
+def _resample(
+    rgb: NDArray[np.uint8], camera: ERPCamera, size_px: tuple[int, int], locate: Callable[[Tensor, Tensor], Tensor]
+) -> Warped:
+    source, parts = torch.from_numpy(rgb).permute(2, 0, 1).float(), []
+    lon, lat = (angles.split(max(_CHUNK_PIXELS // size_px[1], 1)) for angles in camera.pixel_angles(*size_px))
+    for uv in map(locate, lon, lat):
+        parts.append(((sample_wrapped(source, uv) * in_view(uv)[..., None]).round().byte(), in_view(uv)))
+    pixels, covered = (torch.cat(part).numpy() for part in zip(*parts, strict=True))
+    return pixels, covered
+
+
+def level_panorama(rgb: NDArray[np.uint8], camera: ERPCamera, level_from_camera: Tensor) -> Warped:
+    """The panorama (H, W, 3) of a tilted camera as a level one would have taken it, given its rotation (3, 3)."""
+
+    def locate(lon: Tensor, lat: Tensor) -> Tensor:
+        return camera.project(angles_to_rays(lon, lat) @ level_from_camera.float())
+
+    return _resample(rgb, camera, (rgb.shape[0], rgb.shape[1]), locate)
+
+
+def unroll_cylinder(rgb: NDArray[np.uint8], focal_px: float, horizon_px: float) -> tuple[NDArray[np.uint8], ERPCamera]:
+    """The equirectangular form of a panorama (H, W, 3) whose row is `horizon_px - focal_px * tan(latitude)`."""
+    height, width = rgb.shape[:2]
+    camera = ERPCamera(*(math.degrees(math.atan((horizon_px - row) / focal_px)) for row in (height - 0.5, -0.5)))
+
+    def locate(lon: Tensor, lat: Tensor) -> Tensor:
+        return torch.stack([0.5 - lon / math.tau, (horizon_px + 0.5 - focal_px * lat.tan()) / height], -1)
+
+    return _resample(rgb, camera, (round(width / camera.aspect), width), locate)[0], camera

@@ -47,6 +47,10 @@ class ERPCamera:
         """Width over height of an image whose pixels span equal angles both ways."""
         return 360 / (self.lat_max_deg - self.lat_min_deg)
 
+    def has_square_pixels(self, height: int, width: int) -> bool:
+        """Whether an image of this size has that shape, to within 1%."""
+        return abs(width / height / self.aspect - 1) <= 0.01
+
     def uv_to_angles(self, uv: Tensor) -> tuple[Tensor, Tensor]:
         """Longitude (...) and latitude (...) in radians at image positions (..., 2)."""
         low, high = self.lat_limits_rad

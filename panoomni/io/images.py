@@ -1,20 +1,24 @@
-"""Reading pictures. Training and `panoomni detect` both read them here."""
+"""Reading and writing pictures. Training and `panoomni detect` both read them here."""
 
 import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from panoomni.errors import PanoOmniError
+from panoomni.paths import atomic_write
 
 MAX_PIXELS = 16384 * 8192
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
 
 
-def read_rgb(path: str | Path) -> NDArray[np.uint8]:
-    """The picture at `path` as (H, W, 3) RGB, upright by its EXIF orientation."""
+@contextmanager
+def _opened(path: str | Path) -> Iterator[Image.Image]:
     too_large = PanoOmniError(f"{path} has more pixels than 16384 x 8192. Scale it down first.")
     try:
         with warnings.catch_warnings():
@@ -22,13 +26,40 @@ def read_rgb(path: str | Path) -> NDArray[np.uint8]:
             with Image.open(path) as image:
                 if image.width * image.height > MAX_PIXELS:
                     raise too_large
-                ImageOps.exif_transpose(image, in_place=True)
-                if image.mode.startswith("I"):  # Pillow clips 16-bit grey to white
-                    return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, -1)
-                return np.array(image.convert("RGB"))
+                yield image
     except Image.DecompressionBombError as error:
         raise too_large from error
     except FileNotFoundError as error:
         raise PanoOmniError(f"{path} does not exist. Check the path.") from error
     except (OSError, SyntaxError, ValueError) as error:
         raise PanoOmniError(f"{path} cannot be read as an image ({error}). Replace it with a whole copy.") from error
+
+
+def read_rgb(path: str | Path) -> NDArray[np.uint8]:
+    """The picture at `path` as (H, W, 3) RGB, upright by its EXIF orientation."""
+    with _opened(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I"):  # Pillow clips 16-bit grey to white
+            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, -1)
+        return np.array(image.convert("RGB"))
+
+
+def read_map(path: str | Path, size_px: Sequence[int]) -> NDArray[np.int32]:
+    """The numbers in a depth, semantic or instance picture, which must be (height, width). A palette is not applied."""
+    with _opened(path) as image:
+        if len(image.getbands()) > 1:
+            raise PanoOmniError(f"{path} holds colours, not numbers. Restore the original.")
+        if image.size[::-1] != tuple(size_px):
+            raise PanoOmniError(
+                f"{path} is {image.width} x {image.height}, not {size_px[1]} x {size_px[0]} like its panorama."
+            )
+        return np.asarray(image).astype(np.int32)
+
+
+def write_picture(path: Path, pixels: NDArray[Any]) -> None:
+    """Write (H, W, 3) RGB, or (H, W) booleans or 8 or 16-bit numbers, as JPEG or PNG by the path's suffix."""
+    with atomic_write(path) as partial:
+        if path.suffix == ".jpg":
+            Image.fromarray(pixels).save(partial, "JPEG", quality=95, subsampling=0)
+        else:
+            Image.fromarray(pixels).save(partial, "PNG", compress_level=3)

@@ -8,7 +8,9 @@ from panoomni.errors import PanoOmniError
 from panoomni.io.images import IMAGE_SUFFIXES
 
 
-def _pictures_in(folder: Path, own_outputs: Path) -> list[Path]:
+def pictures_in(folder: Path, own_outputs: Path) -> list[Path]:
+    """The pictures below `folder`, in order, except hidden ones and those below `own_outputs`."""
+    own_outputs = own_outputs.resolve()
     return [
         path
         for path in sorted(folder.rglob("*"))
@@ -33,7 +35,7 @@ def list_inputs(paths: Sequence[Path], own_outputs: Path) -> list[tuple[Path, Pa
     for given in paths:
         if not given.exists():
             raise PanoOmniError(f"{given} does not exist. Check the path.")
-        pictures = _pictures_in(given, own_outputs.resolve()) if given.is_dir() else [given]
+        pictures = pictures_in(given, own_outputs) if given.is_dir() else [given]
         if not pictures:
             raise PanoOmniError(f"The folder {given} holds no {', '.join(IMAGE_SUFFIXES)} file.")
         for path in pictures:

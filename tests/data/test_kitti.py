@@ -5,11 +5,13 @@ import shutil
 import numpy as np
 import pytest
 import torch
+from helpers import convert
 from PIL import Image
 
 from panoomni.data.converters import kitti
+from panoomni.data.converters.driver import Target
 from panoomni.data.converters.kitti_splits import split_frames
-from panoomni.data.infos import CAMERA_KEY, read_infos, record_camera
+from panoomni.data.infos import CAMERA_KEY, record_camera
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import box_corners
 from panoomni.geometry.regions import regions_contain
@@ -63,13 +65,8 @@ def download(tmp_path):
     return root
 
 
-def convert(root, out):
-    kitti.convert(root, out, "kitti", workers=1)
-    return {path.stem.split("_")[-1]: read_infos(path, "")[1] for path in out.glob("*.pkl")}
-
-
 def test_labels_stay_on_their_pixels(download, tmp_path):
-    splits = convert(download, tmp_path / "out")
+    splits = convert("kitti", tmp_path / "out", "--root-path", download)
     assert splits.pop("test")[0]["instances"] == []
     assert sorted(splits) == ["holdout", "train", "val"]
     for (record,) in splits.values():
@@ -96,7 +93,7 @@ def test_damaged_frames_are_skipped_and_named(download, tmp_path, capsys):
     (download / "training/image_2/000000.png").write_bytes(b"")
     (download / "training/label_2/000001.txt").write_text("Car 0 0 0\n")
     (download / "training/calib/000002.txt").unlink()
-    splits = convert(download, tmp_path / "out")
+    splits = convert("kitti", tmp_path / "out", "--root-path", download)
     assert [len(splits[name][0]["source_frames"]) for name in ("train", "holdout", "val")] == [2, 2, 2]
     said = capsys.readouterr().out
     assert all(text in said for text in ("000000.png cannot be read", "000001.txt, line 1", "000002.txt", "3 skipped"))
@@ -109,7 +106,7 @@ def test_a_frame_in_both_lists_and_a_wrong_root_are_refused(download, tmp_path):
     with pytest.raises(PanoOmniError, match="000004 is in both"):
         split_frames(download)
     with pytest.raises(PanoOmniError, match="training/label_2"):
-        convert(download / "training", tmp_path / "out")
+        kitti.convert(Target(tmp_path, "kitti"), download / "training")
 
 
 def test_the_real_holdout_is_a_whole_training_drive(real_data):

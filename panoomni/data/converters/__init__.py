@@ -1,3 +1,1 @@
-"""One converter a dataset. Each module has `convert(root, out_dir, tag, workers)`."""
-
-DATASETS = ("kitti", "shapes")
+"""One converter a dataset. Each module's `convert` takes a `driver.Target` and the options of its command."""

@@ -1,78 +1,122 @@
-"""What every converter shares: workers, progress, skipped files and the info files."""
+"""What every converter shares: workers, progress, the closing count and the info files."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import pickle
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
-from PIL import Image
 from tqdm import tqdm
 
+from panoomni.data.converters.jobs import Job, Outcome, attempt
 from panoomni.data.infos import IGNORED, Record, write_infos
 from panoomni.errors import PanoOmniError
-from panoomni.paths import atomic_write
 
-Job = TypeVar("Job")
+_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Outcome:
-    """What one job gave: its panorama's record, if any, and a reason for each thing that it skipped."""
+class Target:
+    """Where a conversion writes `<tag>_infos_<split>.pkl`, and with how many processes."""
 
-    record: Record | None
-    skipped: tuple[str, ...] = ()
+    folder: Path
+    tag: str
+    workers: int = 1
+
+    def info_path(self, split: str) -> Path:
+        """The info file of `split`."""
+        return self.folder / f"{self.tag}_infos_{split}.pkl"
+
+    def refuse_to_spoil(self, splits: Sequence[str], *, rendered: bool) -> None:
+        """Stop if writing these splits would replace another tool's file, or real data with rendered data."""
+        for path in filter(Path.exists, map(self.info_path, splits)):
+            remedy = "Give another --out-dir or --extra-tag, or delete it."
+            try:
+                metainfo = pickle.loads(path.read_bytes())["metainfo"]
+                was_rendered, _ = metainfo["rendered"], metainfo["format_version"]
+            except Exception as error:  # a pickle can raise anything
+                raise PanoOmniError(f"{path} is not a panoomni info file, and would be lost. {remedy}") from error
+            if rendered and not was_rendered:
+                raise PanoOmniError(f"{path} lists real data, which rendered data would replace. {remedy}")
 
 
-def save_picture(path: Path, pixels: NDArray[np.uint8] | NDArray[np.bool_]) -> None:
-    """Write (H, W, 3) RGB or an (H, W) mask, in the format of the path's suffix."""
-    options: dict[str, Any] = (
-        {"format": "JPEG", "quality": 95, "subsampling": 0} if path.suffix == ".jpg" else {"format": "PNG"}
-    )
-    with atomic_write(path) as partial:
-        Image.fromarray(pixels).save(partial, **options)
-
-
-def _run(work: Callable[[Job], Outcome], jobs: Sequence[Job], workers: int) -> Iterator[Outcome]:
-    if workers <= 1:
-        yield from map(work, jobs)
+def run_jobs(jobs: Sequence[Job], folder: Path, workers: int, title: str) -> Generator[Outcome, None, None]:
+    """The outcomes of `jobs`, in order, behind a progress bar."""
+    work, bar = partial(attempt, folder=folder), partial(tqdm, desc=title, total=len(jobs), unit="panorama")
+    if min(workers, len(jobs)) <= 1:
+        yield from bar(map(work, jobs))
         return
     # A forked child hangs in torch's thread pool.
-    with ProcessPoolExecutor(workers, get_context("spawn"), torch.set_num_threads, (1,)) as pool:
-        yield from pool.map(work, jobs)
+    pool = ProcessPoolExecutor(min(workers, len(jobs)), get_context("spawn"), torch.set_num_threads, (1,))
+    try:
+        yield from bar(pool.map(work, jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _report_skipped(skipped: Sequence[str], target: Target) -> None:
+    log = target.folder / f"{target.tag}_skipped.txt"
+    log.unlink(missing_ok=True)
+    if skipped:
+        target.folder.mkdir(parents=True, exist_ok=True)
+        log.write_text("".join(f"{reason}\n" for reason in skipped), encoding="utf-8")
+    for reason in skipped[:_LISTED]:
+        print(f"Skipped: {reason}")
+    print(f"{len(skipped)} skipped" + (f"; all are listed in {log}" if skipped else ""))
 
 
 def convert_splits(
+    target: Target,
     dataset: str,
     classes: Sequence[str],
     splits: Mapping[str, Sequence[Job]],
-    work: Callable[[Job], Outcome],
-    out_dir: Path,
-    tag: str,
-    workers: int,
     *,
     rendered: bool = False,
+    skipped: Sequence[str] = (),
+    audit: Callable[[Counter[str], bool], None] | None = None,
+    **metainfo: Any,
 ) -> None:
-    """Run `work` on every job, write `<tag>_infos_<split>.pkl`, and print what was kept and what was skipped."""
-    jobs = [(split, job) for split, members in splits.items() for job in members]
-    records: dict[str, list[Record]] = {split: [] for split, _ in jobs}
-    skipped: list[str] = []
-    outcomes = tqdm(_run(work, [job for _, job in jobs], workers), dataset, len(jobs), unit="panorama", disable=None)
-    for (split, _), outcome in zip(jobs, outcomes, strict=True):
-        skipped += outcome.skipped
-        if outcome.record is not None:
-            records[split].append(outcome.record)
-    for reason in skipped:
-        print(f"Skipped: {reason}")
-    if empty := [split for split, kept in records.items() if not kept]:
-        raise PanoOmniError(f"Nothing usable is left of {', '.join(empty)}, so no info file was written. See above.")
+    """Run every job, write the info files, and print what was kept and what was skipped.
+
+    Args:
+        target: Where to write.
+        dataset: The dataset's name.
+        classes: Its classes, in the order of the labels.
+        splits: Each split's jobs. A split that gives nothing leaves its info file as it is.
+        rendered: Whether the pictures are rendered.
+        skipped: Reasons for what was skipped before there were jobs.
+        audit: Sees the counts so far, and whether they are final. It may raise to refuse the whole dataset.
+        **metainfo: More for the info files' `metainfo`.
+    """
+    names = [split for split, jobs in splits.items() for _ in jobs]
+    records: dict[str, list[Record]] = {split: [] for split in names}
+    target.refuse_to_spoil(list(records), rendered=rendered)
+    reasons, counts = list(skipped), Counter[str]()
+    jobs = [job for members in splits.values() for job in members]
+    with closing(run_jobs(jobs, target.folder, target.workers, dataset)) as outcomes:
+        for index, outcome in enumerate(outcomes):
+            reasons += outcome.skipped
+            counts.update(outcome.counts)
+            if outcome.record is not None:
+                records[names[index]].append(outcome.record)
+            if audit:
+                audit(counts, index == len(jobs) - 1)
     for split, kept in records.items():
-        path = out_dir / f"{tag}_infos_{split}.pkl"
-        write_infos(path, dataset, classes, kept, rendered=rendered)
+        path = target.info_path(split)
+        if not kept:
+            print(f"{path}: not written, as nothing usable is left of the {split} split")
+            continue
+        write_infos(path, dataset, classes, kept, rendered=rendered, **metainfo)
         objects = sum(one["bbox_label_3d"] != IGNORED for record in kept for one in record["instances"])
         print(f"{path}: {len(kept)} {'rendered ' if rendered else ''}panoramas, {objects} objects")
-    print(f"{len(skipped)} skipped")
+    for what, count in sorted((+counts).items()):
+        print(f"{count} {what}")
+    _report_skipped(reasons, target)
+    if not any(records.values()):
+        raise PanoOmniError("Nothing usable was found, so no info file was written. The reasons are above.")

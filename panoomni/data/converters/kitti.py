@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from panoomni.data.converters.driver import Outcome, convert_splits, save_picture
+from panoomni.data.converters.driver import Target, convert_splits
+from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.converters.kitti_splits import split_frames
 from panoomni.data.infos import IGNORED, make_record
 from panoomni.data.warp import PinholeImage, warp_to_sphere
@@ -26,13 +27,6 @@ SIZE_PX = (512, 4096)
 MAX_TRUNCATION, MAX_OCCLUSION = 0.5, 2  # the limits of KITTI's "hard" level
 _AXES = ((0.0, -1.0, 0.0), (0.0, 0.0, -1.0), (1.0, 0.0, 0.0))  # its right, down and ahead, in our frame
 _FAR_DISPARITY_PX = 20  # DontCare boxes are drawn on the left image, around far objects
-
-
-@dataclass(frozen=True)
-class _Job:
-    folder: Path
-    frames: tuple[str, ...]
-    out_dir: Path
 
 
 @dataclass(frozen=True)
@@ -76,10 +70,14 @@ def _read_labels(path: Path) -> list[tuple[str, list[float]]]:
     return rows
 
 
+def _image_path(folder: Path, frame: str) -> Path | None:
+    candidates = (folder / f"image_{side}" / f"{frame}{suffix}" for side in "23" for suffix in IMAGE_SUFFIXES)
+    return next((path for path in candidates if path.exists()), None)
+
+
 def _read_frame(folder: Path, frame: str, turn_rad: float) -> _Frame:
     """One frame, with its camera looking along the longitude `turn_rad`."""
-    candidates = (folder / f"image_{side}" / f"{frame}{suffix}" for side in "23" for suffix in IMAGE_SUFFIXES)
-    image_path = next((path for path in candidates if path.exists()), None)
+    image_path = _image_path(folder, frame)
     if image_path is None:
         raise PanoOmniError(f"Frame {frame} has no image in {folder / 'image_2'} or image_3.")
     side = image_path.parent.name[-1]
@@ -103,39 +101,48 @@ def _read_frame(folder: Path, frame: str, turn_rad: float) -> _Frame:
     return _Frame(picture, turn_boxes(axes.new_tensor(boxes).reshape(-1, 7), turn_rad), labels, enclosing_regions(rays))
 
 
-def _make_panorama(job: _Job) -> Outcome:
-    # The name fixes the content, so converting another split into this folder cannot spoil an earlier info file.
-    token = f"{job.frames[0]}_{hashlib.sha256(repr((job.folder.name, job.frames)).encode()).hexdigest()[:6]}"
-    roll_rad = random.Random(token).uniform(-math.pi, math.pi)  # puts objects on the seam too
-    frames, used, skipped = [], [], []
-    for quarter, frame in enumerate(job.frames):
-        try:
-            frames.append(_read_frame(job.folder, frame, roll_rad + quarter * math.pi / 2))
-            used.append(frame)
-        except PanoOmniError as error:
-            skipped.append(str(error))
-    if not frames:
-        return Outcome(None, tuple(skipped))
-    name = "_".join([token, *used[1:]]) if skipped else token
-    rgb, covered = warp_to_sphere([frame.picture for frame in frames], CAMERA, SIZE_PX)
-    img_path, mask_path = f"panoramas/{name}.jpg", f"masks/{name}.png"
-    save_picture(job.out_dir / img_path, rgb)
-    save_picture(job.out_dir / mask_path, covered)
-    boxes, labels = torch.cat([frame.boxes for frame in frames]), [label for frame in frames for label in frame.labels]
-    unlabelled = torch.cat([frame.unlabelled for frame in frames])
-    record = make_record(token, img_path, SIZE_PX, CAMERA, boxes, labels, mask_path=mask_path, unlabelled=unlabelled)
-    return Outcome({**record, "source_frames": used}, tuple(skipped))
+@dataclass(frozen=True)
+class _Job(Job):
+    folder: Path
+    frames: tuple[str, ...]
+
+    @property
+    def sources(self) -> list[Path]:
+        texts = [self.folder / kind / f"{frame}.txt" for frame in self.frames for kind in ("calib", "label_2")]
+        return [*texts, *filter(None, (_image_path(self.folder, frame) for frame in self.frames))]
+
+    def run(self, store: Store) -> Outcome:
+        token = f"{self.frames[0]}_{hashlib.sha256(repr((self.folder.name, self.frames)).encode()).hexdigest()[:6]}"
+        roll_rad = random.Random(token).uniform(-math.pi, math.pi)  # puts objects on the seam too
+        frames, used, skipped = [], [], []
+        for quarter, frame in enumerate(self.frames):
+            try:
+                frames.append(_read_frame(self.folder, frame, roll_rad + quarter * math.pi / 2))
+                used.append(frame)
+            except PanoOmniError as error:
+                skipped.append(str(error))
+        if not frames:
+            return Outcome(None, tuple(skipped))
+        rgb, covered = warp_to_sphere([frame.picture for frame in frames], CAMERA, SIZE_PX)
+        name = "_".join(used)
+        img_path, mask_path = store.save("panoramas", name, ".jpg", rgb), store.save("masks", name, ".png", covered)
+        boxes, labels = torch.cat([one.boxes for one in frames]), [label for one in frames for label in one.labels]
+        unlabelled = torch.cat([frame.unlabelled for frame in frames])
+        record = make_record(
+            token, img_path, SIZE_PX, CAMERA, boxes, labels, mask_path=mask_path, unlabelled=unlabelled
+        )
+        return Outcome({**record, "source_frames": used}, tuple(skipped))
 
 
-def convert(root: Path | None, out_dir: Path, tag: str, workers: int) -> None:
+def convert(target: Target, root: Path) -> None:
     """Write panoramas, masks and info files for the KITTI tree at `root`."""
-    if root is None or not (root / "training" / "label_2").is_dir():
+    if not (root / "training" / "label_2").is_dir():
         raise PanoOmniError(
-            f"{root or '--root-path'} must be a folder with training/label_2, training/calib and training/image_2. "
+            f"{root} must be a folder with training/label_2, training/calib and training/image_2. "
             "Unpack those three archives of KITTI's 3D object benchmark into one folder and give it as --root-path."
         )
     splits = {}
     for split, ids in split_frames(root).items():
         folder = root / ("testing" if split == "test" else "training")
-        splits[split] = [_Job(folder, tuple(ids[start : start + 4]), out_dir) for start in range(0, len(ids), 4)]
-    convert_splits("kitti", CLASSES, splits, _make_panorama, out_dir, tag, workers)
+        splits[split] = [_Job(folder, tuple(ids[start : start + 4])) for start in range(0, len(ids), 4)]
+    convert_splits(target, "kitti", CLASSES, splits)
