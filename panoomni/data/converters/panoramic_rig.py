@@ -1,0 +1,179 @@
+"""Spheriverse and PanoMMOcc: one panoramic camera beside a LiDAR. docs/datasets.md says what is assumed."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from mmengine.config import Config
+
+from panoomni.data.converters.driver import Target, convert_splits
+from panoomni.data.converters.panorama_job import PanoramaJob
+from panoomni.data.rigs.frames import Floats, Recording, RigFrame, height_above_m, level_pose, transform_boxes
+from panoomni.data.rigs.info_files import read_info_files
+from panoomni.data.rigs.tables import find_tables, read_tables
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.camera import ERPCamera
+
+CONFIGS = Path(__file__).parents[3] / "configs" / "_base_" / "datasets"
+# Columns: ahead, left and up in a camera's axes. They are named by where x, y and z point.
+CAMERA_AXES = {"FLU": np.eye(3), "RDF": np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])}
+_MAX_TILT_COS = np.cos(np.radians(40))
+_MOST_M, _LEAST_MM = 5, 20  # between a camera and a LiDAR on one rig
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the files do not say: the `source` of the dataset's config, where each field is explained."""
+
+    classes: Mapping[str, Sequence[str]]
+    other_classes: Sequence[str] = ()
+    lat_range_deg: Sequence[float] | None = None
+    camera: str | None = None
+    camera_axes: str | None = None
+    camera_height_m: float | None = None
+    translation_unit: str | None = None
+    box_order: str | None = None
+    box_origin: str = "middle"
+
+    def __post_init__(self) -> None:
+        for name, allowed in {
+            "camera_axes": (None, *CAMERA_AXES),
+            "translation_unit": (None, "m", "mm"),
+            "box_order": (None, "lwh", "wlh"),
+            "box_origin": ("middle", "bottom"),
+        }.items():
+            if getattr(self, name) not in allowed:
+                raise ValueError(f"{name} must be one of {allowed}")
+
+    def labels(self, names: Iterable[str]) -> dict[str, int | None]:
+        """Each known name's label, or None to leave it out. Of "vehicle.car", the last known part decides."""
+        known: dict[str, int | None] = dict.fromkeys(map(str.lower, self.other_classes))
+        known |= {alias.lower(): label for label, aliases in enumerate(self.classes.values()) for alias in aliases}
+        return {name: known[part] for name in names for part in (*name.split("."), name) if part in known}
+
+    def as_json(self) -> object:
+        """The settings as an info file records them."""
+        return json.loads(json.dumps(asdict(self)))
+
+
+def _read_source(config: Path) -> Source:
+    try:
+        return Source(**Config.fromfile(config, import_custom_modules=False).to_dict()["source"])
+    except Exception as error:  # a config is a program
+        raise PanoOmniError(
+            f"The `source` in {config} cannot be read ({error!r}). Correct it, or give --config."
+        ) from error
+
+
+def _read(root: Path, source: Source, config: Path, ann_files: Sequence[Path], version: str | None) -> Recording:
+    files = ann_files or (() if version else sorted(root.glob("[!.]*.pkl")))
+    recording = read_info_files(root, files, source.box_order, f"Set source.box_order in {config}.")
+    if recording.splits or ann_files or not (folder := find_tables(root, version)):
+        return recording
+    split_of: dict[str, str] = {}
+    for path in (root / f"{split}.txt" for split in ("train", "val", "test")):
+        for scene in path.read_text(encoding="utf-8-sig", errors="replace").split() if path.exists() else ():
+            if split_of.setdefault(scene, path.stem) != path.stem:
+                raise PanoOmniError(f"{scene} is in both {path} and {split_of[scene]}.txt. Remove it from one.")
+    if not split_of:
+        raise PanoOmniError(f"The tables in {folder} name no splits. List scene names in {root}/train.txt and val.txt.")
+    return read_tables(folder, split_of.get)
+
+
+def _ego_from_camera(frame: RigFrame, source: Source, config: Path) -> tuple[Path, Floats]:
+    """The picture, and its camera's pose in metres with x at the picture's centre, y left and z up."""
+    name = source.camera or (next(iter(frame.cameras)) if len(frame.cameras) == 1 else "")
+    if name not in frame.cameras:
+        raise PanoOmniError(
+            f"Frame {frame.token} has the cameras {', '.join(frame.cameras)}. Set source.camera in {config}."
+        )
+    placed = frame.cameras[name].lidar_from_camera.copy()
+    gap = np.linalg.norm(placed[:3, 3])
+    if not source.translation_unit and _MOST_M < gap < _LEAST_MM:
+        raise PanoOmniError(
+            f"In frame {frame.token} the camera is {gap:.1f} from the LiDAR, which may be metres or millimetres. "
+            f"Set source.translation_unit in {config}."
+        )
+    if source.translation_unit == "mm" or (not source.translation_unit and gap >= _LEAST_MM):
+        placed[:3, 3] /= 1000
+    placed = placed if frame.ego_from_lidar is None else frame.ego_from_lidar @ placed
+    upright = [axes for axes, columns in CAMERA_AXES.items() if placed[2, :3] @ columns[:, 2] > _MAX_TILT_COS]
+    if not (source.camera_axes or upright):
+        raise PanoOmniError(
+            f"In frame {frame.token} neither the camera's z axis nor its -y axis points up, so its axes are unknown. "
+            f"Check the calibration, or set source.camera_axes in {config}."
+        )
+    placed[:3, :3] = placed[:3, :3] @ CAMERA_AXES[source.camera_axes or upright[0]]
+    return frame.cameras[name].path, placed
+
+
+def _job(
+    frame: RigFrame, source: Source, label_of: Mapping[str, int | None], camera: ERPCamera, config: Path
+) -> PanoramaJob:
+    path, ego_from_camera = _ego_from_camera(frame, source, config)
+    pano_from_ego = np.linalg.inv(level_pose(ego_from_camera[:3, 3], ego_from_camera[:3, 0]))
+    boxes, labels, dropped = frame.wanted(label_of)
+    if source.box_origin == "bottom":
+        boxes[:, 2] += boxes[:, 5] / 2
+    boxes = transform_boxes(
+        boxes, pano_from_ego if frame.ego_from_lidar is None else pano_from_ego @ frame.ego_from_lidar
+    )
+    return PanoramaJob(
+        frame.token, path, camera, (pano_from_ego @ ego_from_camera)[:3, :3], boxes, labels, counts=dropped
+    )
+
+
+def convert(
+    target: Target,
+    dataset: str,
+    root: Path,
+    config: Path | None = None,
+    ann_files: Sequence[Path] = (),
+    version: str | None = None,
+) -> None:
+    """Convert the mmdet3d info files or the nuScenes-style tables at `root`, as the `source` in `config` says."""
+    config = config or CONFIGS / f"{dataset}.py"
+    source = _read_source(config)
+    recording = _read(root, source, config, ann_files, version)
+    if not (recording.splits or recording.skipped):
+        raise PanoOmniError(
+            f"{root} holds neither mmdet3d info files (*_train.pkl, *_val.pkl) nor a folder of nuScenes-style tables. "
+            f"For a rendered stand-in, run `panoomni convert rendered-streets --layout {dataset}`."
+        )
+    limits = source.lat_range_deg or recording.metadata.get("lat_range_deg")
+    if not limits:
+        raise PanoOmniError(
+            f"Nothing gives the latitudes of the pictures' edges. Set source.lat_range_deg in {config}."
+        )
+    if list(limits) != list(stated := recording.metadata.get("lat_range_deg", limits)):
+        raise PanoOmniError(
+            f"The files give the latitudes {stated}, unlike source.lat_range_deg in {config}. Correct it."
+        )
+    names = {name for frames in recording.splits.values() for frame in frames for name in frame.names}
+    label_of = source.labels(names)
+    if unknown := sorted(names - set(label_of)):
+        raise PanoOmniError(
+            f"The labels have the classes {', '.join(unknown)}. Add each to source.classes or, to leave it out, to "
+            f"source.other_classes in {config}."
+        )
+    camera = ERPCamera(*limits)
+    splits = {
+        split: [_job(frame, source, label_of, camera, config) for frame in frames]
+        for split, frames in recording.splits.items()
+    }
+    camera = replace(
+        camera, height_m=source.camera_height_m or height_above_m(job.boxes for job in splits.get("train", ()))
+    )
+    splits = {split: [replace(job, camera=camera) for job in jobs] for split, jobs in splits.items()}
+    rendered = bool(recording.metadata.get("rendered"))
+    convert_splits(
+        target,
+        dataset,
+        list(source.classes),
+        splits,
+        rendered=rendered,
+        skipped=recording.skipped,
+        source=source.as_json(),
+    )
