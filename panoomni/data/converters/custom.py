@@ -1,0 +1,134 @@
+"""The user's own panoramas and table of boxes. docs/own-data.md describes both."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from panoomni.data.converters.custom_table import BOX_COLUMNS, FRAME_COLUMNS, Row, read_rows, tidy
+from panoomni.data.converters.driver import Target, convert_splits
+from panoomni.data.converters.panorama_job import PanoramaJob
+from panoomni.data.infos import RENDERED_MARK
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.camera import ERPCamera
+from panoomni.io.inputs import pictures_in
+
+_SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_MAX_SIZE_M, _MAX_RANGE_M, _MAX_CAMERA_HEIGHT_M = 60, 1000, 100
+VAL_SHARE = 0.2
+
+
+def _key(name: str) -> str:
+    return tidy(name).replace("\\", "/").casefold().removeprefix("./")
+
+
+def _group_by_picture(rows: Sequence[Row], root: Path, pictures: Sequence[Path]) -> dict[Path, list[Row]]:
+    """A row names its picture by its path below `root`, or by any tail of that which no other picture has."""
+    by_name, groups = defaultdict(list), defaultdict(list)
+    for path in pictures:
+        parts = path.relative_to(root).parts
+        for start in range(len(parts)):
+            by_name[_key("/".join(parts[start:]))].append(path)
+    for row in rows:
+        if "image" not in row.cells:
+            raise row.error("image is empty. Every row names its picture; unmerge any merged cells.")
+        named = root / row.cells["image"].replace("\\", "/")
+        matches = [named] if named.is_file() else by_name.get(_key(row.cells["image"]), [named])
+        if len(matches) > 1:
+            raise row.error(f"'{row.cells['image']}' may be {matches[0]} or {matches[1]}. Give its folder too.")
+        groups[Path(os.path.normpath(matches[0]))].append(row)
+    return dict(sorted(groups.items()))
+
+
+def _box(row: Row) -> list[float] | None:
+    """The row's box, or None for a row that only lists a picture."""
+    yaws = [column for column in ("yaw_deg", "yaw_rad") if column in row.cells]
+    if not yaws and not any(column in row.cells for column in ("class", *BOX_COLUMNS)):
+        return None
+    if "class" not in row.cells:
+        raise row.error("class is empty.")
+    box = [row.number(column) for column in BOX_COLUMNS]
+    if len(yaws) != 1:
+        raise row.error("give either yaw_deg or yaw_rad.")
+    if min(box[3:]) <= 0:
+        raise row.error("length, width and height must be positive.")
+    if max(box[3:]) > _MAX_SIZE_M or math.hypot(*box[:3]) > _MAX_RANGE_M:
+        raise row.error(f"the box is over {_MAX_SIZE_M} m in size or {_MAX_RANGE_M} m away. Give metres.")
+    yaw = row.number(yaws[0])
+    if yaws[0] == "yaw_rad" and abs(yaw) > 2 * math.tau:
+        raise row.error(f"yaw_rad is {yaw:g}, which looks like degrees. If it is, name the column yaw_deg.")
+    return [*box, math.remainder(math.radians(yaw) if yaws[0] == "yaw_deg" else yaw, math.tau)]
+
+
+def _frame_values(rows: Sequence[Row]) -> tuple[dict[str, float], str | None]:
+    """A picture's own numbers and its split. Any of its rows may give them, and those that do must agree."""
+    numbers, splits = dict[str, float](), set()
+    for row in rows:
+        for column in filter(row.cells.__contains__, FRAME_COLUMNS):
+            if numbers.setdefault(column, row.number(column)) != row.number(column):
+                raise row.error(f"{column} differs from that in an earlier row of the same picture.")
+        if not 0 < numbers.get("camera_height_m", 1) <= _MAX_CAMERA_HEIGHT_M:
+            raise row.error(f"camera_height_m must be above 0 and at most {_MAX_CAMERA_HEIGHT_M}. Give metres.")
+        if "split" in row.cells:
+            splits.add(_SPLITS.get(row.cells["split"].lower()))
+            if None in splits or len(splits) > 1:
+                raise row.error("split must be train, val or test, and the same in every row of one picture.")
+    return numbers, next(iter(splits), None)
+
+
+def _assign_splits(named: Mapping[Path, str | None], groups: Mapping[Path, Sequence[Row]]) -> list[str]:
+    if any(named.values()):
+        if absent := [path for path, split in named.items() if not split]:
+            raise groups[absent[0]][0].error("split is empty, while other pictures have one.")
+        return [split for split in named.values() if split]
+    # The last ones rather than random ones: neighbours in a sequence look alike, and would flatter the score.
+    count = max(round(VAL_SHARE * len(named)), 1) if len(named) > 1 else 0
+    print(f"No split is given, so the last {count} of {len(named)} pictures by name are the validation set.")
+    return ["train"] * (len(named) - count) + ["val"] * count
+
+
+def _find_table(root: Path) -> Path:
+    tables = sorted(path for path in root.glob("*") if path.name.lower() in ("boxes.csv", "boxes.tsv", "boxes.json"))
+    if len(tables) != 1:
+        found = " and ".join(path.name for path in tables) or "no boxes.csv or boxes.json"
+        raise PanoOmniError(f"{root} holds {found}. Name the table with --labels; docs/own-data.md describes it.")
+    return tables[0]
+
+
+def convert(
+    target: Target,
+    root: Path,
+    labels: Path | None = None,
+    lat_range: Sequence[float] | None = None,
+    camera_height: float | None = None,
+) -> None:
+    """Convert the panoramas under `root` that the table `labels` lists. `camera_height` is for those that give none."""
+    labels, pictures = labels or _find_table(root), pictures_in(root, target.folder / "levelled")
+    groups = _group_by_picture(read_rows(labels), root, pictures)
+    objects = {
+        path: [(row.cells["class"].lower(), box) for row in rows if (box := _box(row))] for path, rows in groups.items()
+    }
+    counts = Counter(name for members in objects.values() for name, _ in members)
+    if not (classes := sorted(counts)):
+        raise PanoOmniError(f"{labels} holds no box. Add a row for each object; docs/own-data.md describes them.")
+    values = {path: _frame_values(rows) for path, rows in groups.items()}
+    splits, (lat_min_deg, lat_max_deg) = defaultdict(list), lat_range or (-90.0, 90.0)
+    assigned = _assign_splits({path: split for path, (_, split) in values.items()}, groups)
+    for (path, (numbers, _)), split in zip(values.items(), assigned, strict=True):
+        camera = ERPCamera(lat_min_deg, lat_max_deg, numbers.get("camera_height_m", camera_height))
+        tilt = Rotation.from_euler("YX", [-numbers.get("pitch_deg", 0), numbers.get("roll_deg", 0)], degrees=True)
+        boxes = np.reshape([box for _, box in objects[path]], (-1, 7))
+        indices = [classes.index(name) for name, _ in objects[path]]
+        token = Path(os.path.relpath(path, root)).as_posix()
+        splits[split].append(PanoramaJob(token, path, camera, tilt.as_matrix(), boxes, indices, lat_range is not None))
+    unlisted = [
+        f"{path} is in no row of {labels.name}. To use it as a frame with no objects, give it a row."
+        for path in pictures
+        if path not in groups
+    ]
+    print("Classes: " + ", ".join(f"{name} ({counts[name]})" for name in classes))
+    convert_splits(target, "custom", classes, splits, rendered=(root / RENDERED_MARK).exists(), skipped=unlisted)

@@ -1,0 +1,135 @@
+import json
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import boxes_of, colours_at, convert, labels_of, run_convert
+from PIL import Image
+
+from panoomni.data.class_sizes import measure_classes
+from panoomni.data.infos import read_infos, record_camera
+
+HEADER = "image,class,x_m,y_m,z_m,length_m,width_m,height_m,yaw_deg"
+ROWS = ["a.jpg,fork lift,4.5,-1,-0.5,2.5,1.2,2,30", "a.jpg,étagère,-3,2,-1,1.2,0.8,1,-90", "sub/b.jpg,,,,,,,,"]
+CLEAN = "\n".join([HEADER, *ROWS]) + "\n"
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "photos/sub").mkdir(parents=True)
+    for name in ("a.jpg", "sub/b.jpg"):
+        Image.new("RGB", (64, 32), "grey").save(tmp_path / "photos" / name)
+    return tmp_path / "photos"
+
+
+def as_json(text):
+    names, *rows = (line.split(",") for line in text.splitlines())
+    typed = ([row[0], row[1] or None, *(float(cell) if cell else None for cell in row[2:])] for row in rows)
+    return json.dumps([dict(zip(names, row, strict=True)) for row in typed])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "windows": "\ufeff" + CLEAN.replace("\n", "\r\n").replace("sub/", "sub\\"),
+    "old mac": CLEAN.replace("\n", "\r"),
+    "german": CLEAN.replace(",", ";").replace(".", ",").replace(",jpg", ".jpg"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "title and gaps": "sep=,\nWarehouse boxes,,,\n\n" + CLEAN.replace("\n", "\n,,,,,,,,\n"),
+    "typed": CLEAN.replace(",", " , ")
+    .replace("a.jpg", "A.JPG")
+    .replace("fork lift", "Fork  Lift")
+    .replace("-", "\N{MINUS SIGN}"),
+    "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "headings": CLEAN.replace(HEADER, "Image,Class,X (m),Y (m),Z (m),Length,Width,Height,Yaw [deg],Notes"),
+    "decomposed": CLEAN.replace("é", "e\N{COMBINING ACUTE ACCENT}").replace("sub/", ""),
+    "full width": CLEAN.replace("4.5", "\uff14.\uff15").replace("fork lift", "\uff46ork lift\x00"),
+    "radians": CLEAN.replace("yaw_deg", "yaw_rad").replace(",30", f",{math.pi / 6}").replace("-90", f"{-math.pi / 2}"),
+    "json": as_json(CLEAN),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_every_way_of_saving_the_table_gives_the_same_labels(root, tmp_path, form):
+    (root / ("boxes.json" if form == "json" else "boxes.csv")).write_bytes(SAVED[form].encode())
+    splits = convert("custom", tmp_path / "out", "--root-path", root)
+    ((first,), (second,)), (metainfo, _) = (
+        (splits["train"], splits["val"]),
+        read_infos(tmp_path / "out/custom_infos_val.pkl", ""),
+    )
+    expected = [[4.5, -1, -0.5, 2.5, 1.2, 2, math.pi / 6], [-3, 2, -1, 1.2, 0.8, 1, -math.pi / 2]]
+    torch.testing.assert_close(boxes_of(first), torch.tensor(expected))
+    assert (metainfo["categories"], labels_of(first)) == ({"fork lift": 0, "étagère": 1}, [0, 1])
+    assert (second["token"], second["instances"]) == ("sub/b.jpg", [])
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("4.5", "4.5 m"), "row 2: x_m is '4.5 m'"),
+        (CLEAN.replace("4.5", "nan"), "row 2: x_m is 'nan'"),
+        (CLEAN.replace("4.5", "4,5"), "row 2: it has more cells"),
+        (CLEAN.replace("0.8", ""), "row 3: width_m is empty"),
+        (CLEAN.replace("0.8", "-0.8"), "row 3: length, width and height must be positive"),
+        (CLEAN.replace("2.5", "2500"), "row 2: the box is over 60 m"),
+        (CLEAN.replace("yaw_deg", "yaw"), "row 1: the column 'yaw' has no known unit"),
+        (CLEAN.replace("yaw_deg", "yaw_rad"), "row 2: yaw_rad is 30, which looks like degrees"),
+        (CLEAN.replace("y_m", "x"), "row 1: the column x_m appears twice"),
+        (CLEAN.replace("a.jpg,é", ",é"), "row 3: image is empty"),
+        (
+            CLEAN.replace("_deg", "_deg,split").replace(",30", ",30,train").replace("-90", "-90,val"),
+            "row 3: split must be",
+        ),
+        (CLEAN.replace("_deg", "_deg,split").replace(",30", ",30,train"), "row 4: split is empty"),
+        (
+            CLEAN.replace("_deg", "_deg,roll_deg").replace(",30", ",30,1").replace("-90", "-90,2"),
+            "row 3: roll_deg differs",
+        ),
+        (CLEAN.encode("cp1252"), "row 3: the text is not UTF-8"),
+        ("\n".join(ROWS), "has no header row"),
+        (HEADER, "holds no box"),
+    ],
+)
+def test_a_table_that_cannot_be_trusted_is_refused_by_row(root, tmp_path, capsys, content, message):
+    (root / "boxes.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    assert run_convert("custom", tmp_path / "out", "--root-path", root) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_a_tilted_picture_is_levelled(root, tmp_path):
+    # The camera looks 20 degrees up, so what is level and ahead shows 20 degrees below its picture's centre. Its right
+    # side is 10 degrees down, so what is level and to the right shows 10 degrees up.
+    for name, (row, column) in {"a.jpg": (220, 360), "sub/b.jpg": (160, 540)}.items():
+        image = np.zeros((360, 720, 3), np.uint8)
+        image[row - 3 : row + 3, column - 3 : column + 3] = 255
+        Image.fromarray(image).save(root / name)
+    rows = ["a.jpg,box,5,0,0,1,1,1,0,20,,1.2", "sub/b.jpg,box,0,-5,0,1,1,1,0,,10,"]
+    (root / "boxes.csv").write_text("\n".join([f"{HEADER},pitch_deg,roll_deg,camera_height_m", *rows]))
+    splits = convert("custom", tmp_path / "out", "--root-path", root, "--camera-height", 2)
+    for (record,), height_m in ((splits["train"], 1.2), (splits["val"], 2)):
+        assert colours_at(tmp_path / "out", record, boxes_of(record)[:, :3]).min() > 200
+        assert record_camera(record).height_m == height_m
+
+
+def test_unlisted_pictures_and_those_of_unknown_view_are_skipped(root, tmp_path, capsys):
+    (root / "boxes.csv").write_text(CLEAN)
+    Image.new("RGB", (64, 8)).save(root / "sub/b.jpg")
+    Image.new("RGB", (64, 32)).save(root / "c.jpg")
+    assert list(convert("custom", tmp_path / "out", "--root-path", root)) == ["train"]
+    said = capsys.readouterr().out
+    assert "c.jpg is in no row" in said and "Give --lat-range" in said
+
+
+def test_class_sizes_worked_out_on_paper():
+    def record(*boxes):
+        image = dict(lat_range_deg=[-90, 90], camera_height_m=1.5)
+        return dict(
+            images=dict(CAM_ERP=image), instances=[dict(bbox_3d=box[1:], bbox_label_3d=box[0]) for box in boxes]
+        )
+
+    records = [record([0, 4, 0, -1, 1, 2, 1, 0], [1, 2, 0, 1, 1, 1, 1, 3]), record([0, 4, 0, -1, 4, 2, 1, 0])]
+    sizes = measure_classes(dict(crate=0, lamp=1, unseen=2), records)
+    assert sizes["crate"]["size_m"] == [2, 2, 1]
+    assert sizes["crate"]["spread"] == pytest.approx([0.701, 0.106, 0.106], abs=1e-3)
+    assert [one["grounded"] for one in sizes.values()] == [True, False]
+    assert [one["faces_camera"] for one in sizes.values()] == [False, True]
