@@ -22,6 +22,7 @@ setup(
         "mmengine>=0.10.4",
         "numpy>=1.24",
         "pillow>=10.1",
+        "pyyaml",
         "safetensors>=0.4",
         "scipy>=1.10",
         "timm>=0.9",
@@ -30,6 +31,6 @@ setup(
         "tqdm",
         "transformers>=4.40",
     ],
-    extras_require={"dev": ["hypothesis", "mypy", "py360convert", "pytest", "ruff", "shapely"]},
+    extras_require={"dev": ["hypothesis", "mypy", "py360convert", "pytest", "ruff", "shapely", "types-PyYAML"]},
     entry_points={"console_scripts": ["panoomni = panoomni.cli.main:main"]},
 )

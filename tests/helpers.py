@@ -1,13 +1,21 @@
 """Small scenes and networks that several test files use."""
 
 import math
+from functools import partial
 from pathlib import Path
 
 import torch
 
-from panoomni.data.converters.shapes import CAMERA, SIZE_PX
-from panoomni.data.render.shapes import SHAPES, render_scene
+from panoomni.cli.main import main
+from panoomni.data.infos import read_infos, record_camera
+from panoomni.data.render.builtin import SHAPES
+from panoomni.data.render.frames import render_frame
+from panoomni.data.render.library import Library
+from panoomni.data.render.rigs import RIGS
+from panoomni.data.render.roles import SHAPE_CLASSES
+from panoomni.data.render.shapes import scatter_shapes
 from panoomni.geometry.sphere import wrap_angle
+from panoomni.io.images import read_rgb
 from panoomni.models.model_file import build_part
 from panoomni.models.omniact3d import OmniAct3DNetwork
 from panoomni.models.structures import Panorama, Targets
@@ -16,15 +24,42 @@ ROOT = Path(__file__).parent.parent
 
 
 def scene(seed, count=6):
-    image, boxes, labels = render_scene(seed, count, CAMERA, SIZE_PX)
-    return Panorama(image.permute(2, 0, 1), CAMERA), Targets(boxes, labels, torch.zeros(0, 4))
+    frame = render_frame(partial(scatter_shapes, count=count), SHAPE_CLASSES, Library(), RIGS["shapes"], seed)
+    targets = Targets(torch.from_numpy(frame.boxes).float(), torch.tensor(frame.labels).long(), torch.zeros(0, 4))
+    return Panorama(torch.from_numpy(frame.rgb).permute(2, 0, 1), frame.camera), targets
+
+
+def run_convert(name, out_dir, *flags):
+    """The exit status of the converter."""
+    return main(["convert", name, "--out-dir", str(out_dir), "--workers", "1", *map(str, flags)])
+
+
+def convert(name, out_dir, *flags):
+    """Each split's records."""
+    assert run_convert(name, out_dir, *flags) == 0
+    return {path.stem.split("_")[-1]: read_infos(path, "")[1] for path in out_dir.glob("*_infos_*.pkl")}
+
+
+def boxes_of(record):
+    return torch.tensor([one["bbox_3d"] for one in record["instances"]]).reshape(-1, 7)
+
+
+def labels_of(record):
+    return [one["bbox_label_3d"] for one in record["instances"]]
+
+
+def colours_at(folder, record, points):
+    """The RGB (..., 3) of a record's panorama in the directions of points (..., 3)."""
+    image = read_rgb(folder / record["images"]["CAM_ERP"]["img_path"])
+    columns, rows = (record_camera(record).project(points) * torch.tensor(image.shape[1::-1])).long().unbind(-1)
+    return image[rows, columns].astype(int)
 
 
 def small_network(**detector):
     spec = dict(
         type="OpenDetector",
-        classes=list(SHAPES),
-        priors={name: dict(size_m=size) for name, (size, _, _) in SHAPES.items()},
+        classes=list(SHAPE_CLASSES),
+        priors={name: dict(size_m=SHAPES[name]["size_m"]) for name in SHAPE_CLASSES},
         detector_2d=None,
         encoder_layers=1,
         memory_columns=48,

@@ -5,21 +5,129 @@ import importlib
 import os
 from pathlib import Path
 
-from panoomni.data.converters import DATASETS
+from panoomni.data.render.rigs import RIGS
+from panoomni.errors import PanoOmniError
+
+# data/nuscenes is where mmdet3d keeps info files of the very same names.
+_FOLDERS = {"nuscenes": "nuscenes_erp"}
+_LAYOUTS = {
+    "rooms": ("structured3d", "custom"),
+    "streets": ("spheriverse", "panommocc", "custom"),
+    "shapes": ("custom",),
+}
+
+
+def _add_lat_range(parser: argparse.ArgumentParser, default: str) -> None:
+    text = f"latitudes of the pictures' bottom and top edges (default: {default})"
+    parser.add_argument("--lat-range", nargs=2, type=float, metavar=("MIN_DEG", "MAX_DEG"), help=text)
+
+
+def _add_rig_files(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--version", help="the folder of tables, such as v1.0-trainval (default: the only one)")
+    text = "mmdet3d info files, each with train, val or test in its name (default: those in the root)"
+    parser.add_argument("--ann-files", nargs="+", type=Path, default=(), metavar="PKL", help=text)
+
+
+def _add_rendering(parser: argparse.ArgumentParser, scenes: str) -> None:
+    add = parser.add_argument
+    add(
+        "--frames",
+        nargs="+",
+        type=int,
+        metavar="N",
+        help="scenes for train, val and perhaps test (default: 300 100; with --layout, 8 4)",
+    )
+    add("--layout", choices=_LAYOUTS[scenes], help="write that dataset's own files and convert them, as a stand-in")
+    add(
+        "--meshes",
+        metavar="DIR",
+        help="a folder of meshes, or built-in (default: Debian's sweethome3d-furniture if it is there)",
+    )
+    add("--seed", type=int, default=0)
+    add("--rig", choices=RIGS, help="a preset for the next three")
+    _add_lat_range(parser, "the rig's")
+    add("--size", nargs=2, type=int, metavar=("WIDTH", "HEIGHT"), help="in pixels")
+    add("--camera-height", nargs="+", type=float, metavar="M", help="one height, or the least and the greatest")
+    parser.set_defaults(scenes=scenes)
+
+
+def _positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
+    return int(text)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    """Make `parser` the convert command."""
-    parser.add_argument("dataset", choices=DATASETS)
-    parser.add_argument("--root-path", type=Path, metavar="DIR", help="the dataset as downloaded; it is only read")
-    parser.add_argument("--out-dir", type=Path, metavar="DIR", help="default: data/DATASET, where the configs look")
-    parser.add_argument("--extra-tag", metavar="TAG", help="the info files are TAG_infos_SPLIT.pkl (default: DATASET)")
-    parser.add_argument("--workers", type=int, default=min(os.cpu_count() or 1, 4), help="default: %(default)s")
-    parser.set_defaults(run=_run)
+    """Make `parser` the convert command. A dataset's own flags are the arguments of its module's `convert`."""
+    datasets = parser.add_subparsers(required=True, metavar="DATASET", dest="name")
+
+    def dataset(name: str, summary: str, module: str | None = None) -> argparse.ArgumentParser:
+        one = datasets.add_parser(name, help=summary, description=f"Convert {summary}.")
+        if module != "rendered":
+            one.add_argument(
+                "--root-path", dest="root", type=Path, required=True, metavar="DIR", help="the dataset; it is only read"
+            )
+        one.add_argument(
+            "--out-dir", type=Path, metavar="DIR", help="default: the folder in data/ where its config looks"
+        )
+        one.add_argument(
+            "--extra-tag", metavar="TAG", help="the info files are TAG_infos_SPLIT.pkl (default: the dataset's name)"
+        )
+        one.add_argument("--workers", type=_positive, default=min(os.cpu_count() or 1, 4), help="default: %(default)s")
+        one.set_defaults(run=_run, module=module or name)
+        return one
+
+    one = dataset("custom", "your own panoramas and a CSV or JSON of boxes")
+    one.add_argument("--labels", type=Path, metavar="FILE", help="default: boxes.csv or boxes.json in the root")
+    one.add_argument("--camera-height", type=float, metavar="M", help="for pictures whose rows give none")
+    _add_lat_range(one, "a whole 2:1 sphere")
+
+    one = dataset("structured3d", "Structured3D's furnished panoramas")
+    one.add_argument("--box-root", type=Path, metavar="DIR", help="the unpacked bbox archive, if it is apart")
+    one.add_argument("--lighting", choices=["raw", "cold", "warm"], default="raw")
+    one.add_argument(
+        "--min-pixels", type=_positive, default=50, metavar="N", help="the least that an object shows (default: 50)"
+    )
+
+    for name, title in (("spheriverse", "Spheriverse"), ("panommocc", "PanoMMOcc")):
+        one = dataset(name, f"{title}, from mmdet3d info files or nuScenes-style tables", "panoramic_rig")
+        one.add_argument(
+            "--config", type=Path, help=f"a config with a `source` (default: configs/_base_/datasets/{name}.py)"
+        )
+        one.set_defaults(dataset=name)
+        _add_rig_files(one)
+
+    one = dataset("nuscenes", "nuScenes, with its six cameras stitched")
+    one.add_argument("--box-order", choices=["lwh", "wlh"], help="in old info files (default: told from the sizes)")
+    _add_rig_files(one)
+
+    dataset("kitti", "KITTI, four frames to a panorama")
+    one = dataset("jrdb", "JRDB's pedestrians")
+    one.add_argument("--every", type=_positive, default=1, metavar="N", help="keep one training frame in N")
+
+    for scenes in _LAYOUTS:
+        _add_rendering(dataset(f"rendered-{scenes}", f"rendered {scenes}", "rendered"), scenes)
 
 
 def _run(args: argparse.Namespace) -> int:
-    converter = importlib.import_module(f"panoomni.data.converters.{args.dataset}")
-    out_dir = args.out_dir or Path("data", args.dataset)
-    converter.convert(args.root_path, out_dir, args.extra_tag or args.dataset, args.workers)
+    from panoomni.data.converters.driver import Target
+
+    options = dict(vars(args))
+    name, out_dir, tag, workers, module, _ = map(
+        options.pop, ("name", "out_dir", "extra_tag", "workers", "module", "run")
+    )
+    name = options.get("layout") or name
+    if module == "rendered":
+        options["frames"] = options["frames"] or ((8, 4) if options["layout"] else (300, 100))
+    elif not args.root.is_dir():
+        raise PanoOmniError(
+            f"The folder {args.root} does not exist. Check --root-path; data/README.md shows the trees."
+        )
+    try:
+        converter = importlib.import_module(f"panoomni.data.converters.{module}")
+    except ModuleNotFoundError as error:
+        raise PanoOmniError(
+            f"This needs {error.name}. Run `panoomni setup`, or `pip install embreex trimesh`."
+        ) from error
+    converter.convert(Target(out_dir or Path("data", _FOLDERS.get(name, name)), tag or name, workers), **options)
     return 0

@@ -17,6 +17,7 @@ _TRAINING = (
     ("mmdet", "mmdet", "run `panoomni setup`; mmdet needs mmcv below 2.2"),
     ("mmdet3d", "mmdet3d", "run `panoomni setup`; mmdet3d needs mmcv below 2.2 and mmdet below 3.4"),
     ("panoomni.plugin", "panoomni", "run `panoomni setup`"),
+    ("embreex.rtcore_scene", "embreex", "run `panoomni setup`; only rendered scenes need it"),
 )
 
 

@@ -29,9 +29,9 @@ IMPORTED = (
     "six",
     "tensorboard",
     "terminaltables",
-    "trimesh",
     "setuptools<81",  # mmcv and mmengine import pkg_resources
 )
+RENDERER = ("embreex", "trimesh>=4.6")
 
 
 def _pip(*args: str, env: dict[str, str] | None = None) -> None:
@@ -71,7 +71,9 @@ def _mmcv_wheel() -> Path:
 
 
 def install_stack() -> None:
-    """Install what training needs. A stack that already works is left exactly as it is."""
+    """Install what training and rendering need. A stack that already works is left exactly as it is."""
+    if import_error("embreex.rtcore_scene") or import_error("trimesh"):
+        _pip("install", *RENDERER)
     if import_error("panoomni.plugin") is None:
         print("The mmdet3d stack is already in place.")
         return

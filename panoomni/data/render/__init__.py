@@ -1,1 +1,1 @@
-"""Labelled synthetic scenes."""
+"""Labelled synthetic scenes, ray traced with Embree. docs/rendering.md describes them."""
