@@ -114,3 +114,9 @@ def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
 def test_a_detector_that_cannot_work_is_refused(arguments, message):
     with pytest.raises(PanoOmniError, match=message):
         OpenDetector(**arguments)
+
+
+def test_a_class_is_learnt_unless_the_2d_detector_really_knows_it():
+    classes = ["bench", "desk", "forklift", "pedestrian"]
+    detector = OpenDetector(classes, {name: dict(size_m=(1, 1, 1)) for name in classes})
+    assert detector.proposal_head.class_ids.tolist() == [1, 2]

@@ -6,6 +6,11 @@ from torch import Tensor
 from panoomni.models.backbones.pretrained import load_pretrained
 
 MIN_SCORE = 0.05
+# Models with COCO's 91 ids name these too, though COCO has no example of them.
+_NEVER_IN_COCO = {
+    12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate",
+    66: "mirror", 68: "window", 69: "desk", 71: "door", 83: "blender",
+}  # fmt: skip
 
 
 class Detector2D:
@@ -14,7 +19,10 @@ class Detector2D:
     def __init__(self, name: str) -> None:
         self.name = name
         self._model = load_pretrained(name, "AutoModelForObjectDetection")
-        self.label_ids = {label.lower(): int(index) for index, label in self._model.network.config.id2label.items()}
+        names = {int(index): label.lower() for index, label in self._model.network.config.id2label.items()}
+        self.label_ids = {
+            label: index for index, label in names.items() if label not in ("n/a", _NEVER_IN_COCO.get(index))
+        }
 
     @property
     def digest(self) -> str:

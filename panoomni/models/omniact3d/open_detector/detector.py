@@ -95,7 +95,9 @@ class OpenDetector(FrozenDetector[Features]):
         if self.detector_2d is None:
             return {}
         known = self.detector_2d.label_ids
-        sources = {source.lower(): index for index, prior in enumerate(self.priors) for source in prior.sources}
+        pairs = list(enumerate(zip(self.classes, self.priors, strict=True)))
+        sources = {source.lower(): index for index, (_, prior) in pairs for source in prior.sources or ()}
+        sources |= {name: index for index, (name, prior) in pairs if prior.sources is None and name in known}
         if unknown := sorted(set(sources) - set(known)):
             raise PanoOmniError(
                 f"'{self.detector_2d.name}' has no class named {', '.join(unknown)}. In model.detector.priors, set "
@@ -133,7 +135,7 @@ class OpenDetector(FrozenDetector[Features]):
     def _detections(self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None) -> Proposals:
         none = memory.new_zeros(0, 4)
         found = [Proposals.whole(none[:, :2], none, none[:, 0], none[:, 0].long())]
-        if self.detector_2d is not None:
+        if self.detector_2d is not None and self._class_of_source:
             found.append(self._pretrained_proposals(self.detector_2d, panorama, cache))
         if self.proposal_head is not None and self.trained:
             found.append(self.proposal_head.propose(memory, panorama.camera))

@@ -2,7 +2,7 @@
 
 For each of a fan of headings, the box is fitted whose outline touches the rectangle's four edges, whose size is usual
 for its class and whose bottom is on the ground. The headings are then weighed by how well they fit, and by how well
-they line up with the rest of the scene. A first fit hardly trusts the ground. It shows where the ground is, for a second.
+they line up with the rest of the scene. A first fit hardly trusts the ground, and locates it for a second.
 """
 
 import math
@@ -98,7 +98,7 @@ class _Fit:
         return torch.cat([torch.where(excess > 0, excess * self.beyond_weight, excess), sizes, ground[..., None]], -1)
 
     def solve(self, steps: int, ground_m: Tensor, ground_noise_m: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Go on fitting, to ground heights (N,). Returns states (N, headings, 7), squared misfits and log range variances."""
+        """Fit on, to ground heights (N,). Returns states (N, headings, 7), squared misfits and log range variances."""
         states, delta = self.states, 1e-3
         nudges = delta * torch.eye(7, device=states.device).roll(1, 0)
         nudges[0] = 0

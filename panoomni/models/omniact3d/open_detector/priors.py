@@ -33,7 +33,8 @@ class ClassPrior:
     Attributes:
         size_m: Length (along the heading), width and height.
         spread: Standard deviations of their logarithms.
-        sources: The 2D detector's names for the class. With none, the proposal head learns it.
+        sources: The 2D detector's names for the class; by default its own name, if the detector has that. With none,
+            the proposal head learns it.
         outline: A key of `OUTLINES`.
         grounded: Whether it stands on the ground.
         aligned: Whether it usually lines up with the street or the walls.
@@ -42,7 +43,7 @@ class ClassPrior:
 
     size_m: tuple[float, float, float]
     spread: tuple[float, float, float] = (0.15, 0.15, 0.15)
-    sources: tuple[str, ...] = ()
+    sources: tuple[str, ...] | None = None
     outline: str = "box"
     grounded: bool = True
     aligned: bool = False
