@@ -14,15 +14,18 @@ model = dict(
     aghe=dict(hidden_dim=128, dropout=0.3, cached_jitters=1),
     cache=dict(max_gb=10),
 )
-train_dataloader = dict(dataset=dict(variants=2))
+train_dataloader = dict(num_workers=0, dataset=dict(variants=2))
+val_dataloader = dict(num_workers=0)
+test_dataloader = dict(num_workers=0)
+default_hooks = dict(checkpoint=dict(save_best="pano/NDS3", rule="greater"))
 
 train_cfg = dict(max_epochs=2)
-optim_wrapper = dict(optimizer=dict(lr=1e-4))
+optim_wrapper = dict(optimizer=dict(lr=3e-5))
 stages = dict(
     detector=dict(
         train_cfg=dict(max_epochs=5),
-        # A few drives show the same cars again and again. A faster 3D head learns their ranges by heart.
-        optim_wrapper=dict(optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(box_head=dict(lr_mult=0.01)))),
+        # A few drives show the same cars again and again. A faster 3D head learns their sizes and loses AP.
+        optim_wrapper=dict(optimizer=dict(lr=2e-3), paramwise_cfg=dict(custom_keys=dict(box_head=dict(lr_mult=0.002)))),
         # The holdout may have no cyclist, and could then not tell when the proposal head is ready.
         default_hooks=dict(checkpoint=dict(save_best=None)),
     ),

@@ -14,7 +14,7 @@ model = dict(
         priors=dict(
             cart=dict(size_m=(2.4, 1.3, 1.3)),
             kiosk=dict(size_m=(1.0, 1.0, 2.1)),
-            bench=dict(size_m=(0.8, 1.8, 1.0), outline="seat"),
+            pew=dict(size_m=(0.8, 1.8, 1.0), outline="seat"),
         ),
         detector_2d=None,
         encoder_layers=2,
@@ -25,7 +25,10 @@ model = dict(
     aghe=dict(encoder_layers=2, crop_px=56, hidden_dim=64, cached_jitters=1),
     cache=dict(max_gb=10),
 )
-train_dataloader = dict(dataset=dict(variants=2))
+train_dataloader = dict(num_workers=0, dataset=dict(variants=2))
+val_dataloader = dict(num_workers=0)
+test_dataloader = dict(num_workers=0)
+default_hooks = dict(checkpoint=dict(save_best="pano/NDS3", rule="greater"))
 
 train_cfg = dict(max_epochs=1, val_interval=100)
 optim_wrapper = dict(optimizer=dict(lr=3e-4))

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import os
 import traceback
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -45,9 +46,15 @@ def configure_test(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(run=_test)
 
 
-def _read_config(args: argparse.Namespace) -> Any:
-    if not args.config.is_file():
-        raise PanoOmniError(f"The config {args.config} does not exist. Check the path.")
+def _sets(settings: object, dotted_key: str) -> bool:
+    name, _, rest = dotted_key.partition(".")
+    return isinstance(settings, dict) and name in settings and (not rest or _sets(settings[name], rest))
+
+
+def load_config(path: Path, overrides: Sequence[str]) -> Any:
+    """The mmengine config at `path`, with KEY=VALUE `overrides`."""
+    if not path.is_file():
+        raise PanoOmniError(f"The config {path} does not exist. Check the path.")
     try:
         importlib.import_module("mmdet3d.structures")
     except (ImportError, AssertionError) as error:  # the packages assert each other's versions
@@ -55,15 +62,25 @@ def _read_config(args: argparse.Namespace) -> Any:
     from mmengine.config import Config, DictAction
 
     try:
-        cfg = Config.fromfile(args.config)
+        cfg = Config.fromfile(path)
     except Exception as error:  # a config is a program
         reason = traceback.format_exception_only(error)[-1].strip()
-        raise PanoOmniError(f"The config {args.config} cannot be read ({reason}). Put that right.") from error
-    if bare := [option for option in args.cfg_options if "=" not in option]:
+        raise PanoOmniError(f"The config {path} cannot be read ({reason}). Put that right.") from error
+    if bare := [option for option in overrides if "=" not in option]:
         raise PanoOmniError(f"--cfg-options takes KEY=VALUE with no spaces, not '{bare[0]}'.")
     options = argparse.Namespace()
-    DictAction([], "values")(None, options, args.cfg_options)
+    DictAction([], "values")(None, options, overrides)
+    # The command line outranks what a stage changes, unless it names that stage too.
+    for stage, changes in (cfg.get("stages") or {}).items():
+        cfg.merge_from_dict(
+            {f"stages.{stage}.{key}": value for key, value in options.values.items() if _sets(changes, key)}
+        )
     cfg.merge_from_dict(options.values)
+    return cfg
+
+
+def _read_config(args: argparse.Namespace) -> Any:
+    cfg = load_config(args.config, args.cfg_options)
     cfg.launcher = args.launcher
     cfg.work_dir = args.work_dir or cfg.get("work_dir") or str(Path("work_dirs", args.config.stem))
     os.environ.setdefault("LOCAL_RANK", str(args.local_rank))

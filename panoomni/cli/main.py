@@ -27,8 +27,12 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run a command, and return its exit status."""
-    args = build_parser().parse_args(argv)
+    """The `panoomni` command. Returns its exit status."""
+    return run_command(build_parser().parse_args(argv))
+
+
+def run_command(args: argparse.Namespace) -> int:
+    """Run a parsed command, and return its exit status."""
     try:
         return int(args.run(args))
     except PanoOmniError as error:

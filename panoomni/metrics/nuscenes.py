@@ -172,16 +172,39 @@ def evaluate(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol
     return results
 
 
+def proposal_recall(
+    frames: Sequence[Frame], proposed: Sequence[NDArray[np.bool_]], classes: Sequence[str], protocol: Protocol
+) -> dict[str, float]:
+    """`<class>_proposal_recall`: the share of its labels within range that `proposed`, (M,) for each frame, marks."""
+    results = {}
+    for label, name in enumerate(classes):
+        marks = [
+            one[(frame.true_labels == label) & (np.hypot(*frame.true_boxes[:, :2].T) < protocol.range_of(name))]
+            for frame, one in zip(frames, proposed, strict=True)
+        ]
+        results[f"{name}_proposal_recall"] = float(sum(map(np.sum, marks)) / max(sum(map(len, marks)), 1))
+    return results
+
+
 def format_table(scores: Mapping[str, float], classes: Sequence[str]) -> str:
-    """What `evaluate` returned, as text: a row for each class, for all of them, and for each range band."""
-    means = ("mAP", *ERRORS.values(), "NDS3")
+    """Scores as text: a row for each class with its count of labels, for all of them, and for each range band."""
+    columns = {
+        "AP": ("AP", "mAP"),
+        "ATE m": ("trans_err", "mATE"),
+        "ASE": ("scale_err", "mASE"),
+        "AOE rad": ("orient_err", "mAOE"),
+    }
+    columns |= {"NDS3": ("", "NDS3"), "proposal recall": ("proposal_recall", "")}
     rows = {
-        f"{name} ({scores[f'{name}_count']:.0f})": [scores[f"{name}_{key}"] for key in ("AP", *ERRORS)]
+        f"{name} ({scores[f'{name}_count']:.0f})": [scores.get(f"{name}_{key}") for key, _ in columns.values()]
         for name in classes
     }
     for band in (key.removesuffix("NDS3") for key in scores if key.endswith("NDS3")):
-        rows[band.rstrip("/") or "all"] = [scores[band + key] for key in means]
-    width = max(map(len, rows))
-    lines = [" " * width + "".join(f"{title:>8}" for title in ("AP", "ATE m", "ASE", "AOE rad", "NDS3"))]
-    lines += [name.ljust(width) + "".join(f"{value:8.3f}" for value in values) for name, values in rows.items()]
-    return "\n".join(lines)
+        rows[band.rstrip("/") or "all"] = [scores.get(band + key) for _, key in columns.values()]
+    cells = {"": list(columns)} | {
+        name: ["" if value is None else f"{value:.3f}" for value in row] for name, row in rows.items()
+    }
+    width = max(map(len, cells))
+    return "\n".join(
+        (name.ljust(width) + "".join(f" {cell:>7}" for cell in row)).rstrip() for name, row in cells.items()
+    )

@@ -1,5 +1,6 @@
 """Datasets that read panoomni's info files."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -10,14 +11,15 @@ from mmdet3d.registry import DATASETS
 from mmengine.dataset import BaseDataset
 from mmengine.logging import print_log
 
-from panoomni.data.converters import shapes
+from panoomni.data.converters.driver import Target
+from panoomni.data.converters.panoramic_rig import Source
 from panoomni.data.infos import CAMERA_KEY, IGNORED, Record, read_infos, record_camera
 from panoomni.errors import PanoOmniError
 from panoomni.plugin.samples import to_lidar_boxes
 from panoomni.viz.style import PALETTE
 
 _DROPPED = -2
-_REMEDY = "Make it with `panoomni convert`, or correct data_root."
+_PATH_KEYS = ("img_path", "mask_path", "depth_path", "semantic_path")
 
 
 @DATASETS.register_module()
@@ -35,19 +37,30 @@ class ERPDataset(BaseDataset):
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {"box_type_3d": "LiDAR", "palette": list(PALETTE)}
+    remedy = "Make it with `tools/create_data.py`, or correct data_root; see data/README.md."
 
-    def __init__(self, variants: int | None = None, remedy: str = _REMEDY, **kwargs: Any) -> None:
-        self.variants, self.remedy = variants, remedy
+    def __init__(self, variants: int | None = None, remedy: str | None = None, **kwargs: Any) -> None:
+        self.variants, self.remedy = variants, remedy or self.remedy
         super().__init__(**kwargs)
+
+    def check_metainfo(self, metainfo: Mapping[str, Any]) -> None:
+        """A subclass may refuse the info file here."""
 
     def load_data_list(self) -> list[dict[str, Any]]:
         """The samples, before the pipeline."""
         metainfo, records = read_infos(self.ann_file, self.remedy)
+        self.check_metainfo(metainfo)
         categories = metainfo["categories"]
         classes = tuple(self._metainfo.get("classes") or sorted(categories, key=categories.get))
         if unknown := [name for name in classes if name not in categories]:
             raise PanoOmniError(f"{self.ann_file} has no class {unknown[0]}. Choose from {', '.join(categories)}.")
         self._metainfo.update(classes=classes, rendered=metainfo["rendered"])
+        self._map_units = {
+            "depth_unit_m": metainfo.get("depth_unit_m", 0.001),
+            "semantic_ids": [metainfo["semantic_ids"][name] for name in classes]
+            if "semantic_ids" in metainfo
+            else None,
+        }
         self._label_of = {IGNORED: IGNORED} | {categories[name]: label for label, name in enumerate(classes)}
         print_log(f"{self.ann_file}: {len(records)} {'rendered ' if metainfo['rendered'] else ''}panoramas", "current")
         variants = range(self.variants) if self.variants else [None]
@@ -60,8 +73,9 @@ class ERPDataset(BaseDataset):
         labels = np.array([self._label_of.get(one["bbox_label_3d"], _DROPPED) for one in instances], np.int64)
         return {
             "token": record["token"],
-            "img_path": str(folder / image["img_path"]),
-            "mask_path": str(folder / image["mask_path"]) if image["mask_path"] else None,
+            **{key: str(folder / image[key]) if image.get(key) else None for key in _PATH_KEYS},
+            **{key: record[key] for key in ("ego_origin_m", "global_from_pano") if key in record},
+            **self._map_units,
             "ori_shape": (image["height"], image["width"]),
             "erp_camera": record_camera(record),
             "classes": self._metainfo["classes"],
@@ -80,14 +94,61 @@ class ERPDataset(BaseDataset):
 
 
 @DATASETS.register_module()
+class Structured3DDataset(ERPDataset):
+    """Structured3D. Its samples also have depth and semantic maps, which `LoadERPMaps` reads."""
+
+    remedy = (
+        "Sign Structured3D's agreement, download it, and run `tools/create_data.py structured3d --root-path FOLDER`. "
+        "For a rendered stand-in, run `tools/create_data.py rendered-rooms --layout structured3d`."
+    )
+
+
+class _PanoramicRigDataset(ERPDataset):
+    """A dataset that is converted as its config's `source` says. It refuses info files made with another."""
+
+    name: str
+
+    def __init__(self, source: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
+        self.source = source
+        self.remedy = (
+            f"It is unreleased. If you have it, run `tools/create_data.py {self.name} --root-path FOLDER`. "
+            f"For a rendered stand-in, run `tools/create_data.py rendered-streets --layout {self.name}`."
+        )
+        super().__init__(**kwargs)
+
+    def check_metainfo(self, metainfo: Mapping[str, Any]) -> None:
+        if self.source is not None and metainfo.get("source") != Source(**self.source).as_json():
+            raise PanoOmniError(
+                f"{self.ann_file} was converted with another `source` than this config has. Convert it again with "
+                f"`tools/create_data.py {self.name} --root-path FOLDER --config CONFIG`."
+            )
+
+
+@DATASETS.register_module()
+class SpheriverseDataset(_PanoramicRigDataset):
+    """Spheriverse."""
+
+    name = "spheriverse"
+
+
+@DATASETS.register_module()
+class PanoMMOccDataset(_PanoramicRigDataset):
+    """PanoMMOcc."""
+
+    name = "panommocc"
+
+
+@DATASETS.register_module()
 class ShapesDataset(ERPDataset):
-    """The built-in shapes, rendered into `data_root` on first use."""
+    """A few built-in shapes in each frame, rendered into `data_root` on first use."""
 
     def load_data_list(self) -> list[dict[str, Any]]:
         """The samples, before the pipeline."""
-        path = Path(self.ann_file)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(".lock")):
-            if not path.exists():
-                shapes.convert(None, path.parent, "shapes", workers=1)
+        from panoomni.data.converters import rendered  # only this dataset needs Embree
+
+        target = Target(Path(self.ann_file).parent, "shapes")
+        target.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(target.folder / ".lock"):
+            if not Path(self.ann_file).exists():
+                rendered.convert(target, "shapes", frames=(48, 8, 16))
         return super().load_data_list()

@@ -8,6 +8,7 @@ from mmdet3d.models import Base3DDetector
 from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample
 from mmengine.model import BaseDataPreprocessor
+from mmengine.structures import InstanceData
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
@@ -87,9 +88,13 @@ class OmniAct3D(Base3DDetector):
         return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]}
 
     def predict(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> Sequence[Det3DDataSample]:
-        """The samples with `pred_instances_3d`, in LiDAR boxes. Their labels are not read."""
-        found = [self.network(panorama, self.cache) for panorama in self._panoramas(inputs, samples)]
-        return self.add_pred_to_datasample(samples, [to_instances(one) for one in found])
+        """The samples with `pred_instances_3d`, in LiDAR boxes, and the 2D `proposals`. Their labels are not read."""
+        results = [self.network.detect(panorama, self.cache) for panorama in self._panoramas(inputs, samples)]
+        for sample, (_, proposed) in zip(samples, results, strict=True):
+            sample.proposals = InstanceData(
+                regions=proposed.regions, scores=proposed.cues[:, 0], labels=proposed.labels
+            )
+        return self.add_pred_to_datasample(samples, [to_instances(found) for found, _ in results])
 
     def extract_feat(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None = None) -> list[Tensor]:
         """Each image's memory M0 (C, rows, columns). With no samples, the images are whole spheres."""

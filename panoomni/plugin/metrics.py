@@ -4,21 +4,35 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmdet3d.registry import METRICS
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
+from numpy.typing import NDArray
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.regions import regions_contain
 from panoomni.geometry.sphere import points_to_angles
-from panoomni.io.submission import write_submission
-from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table
+from panoomni.io.submission import Submitted, write_submission
+from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, proposal_recall
+from panoomni.models.omniact3d.matching import match
+from panoomni.models.structures import Targets
 from panoomni.plugin.samples import from_lidar_boxes
+
+
+def _proposed(sample: Mapping[str, Any]) -> NDArray[np.bool_] | None:
+    """For each label, whether a 2D proposal matches it. None for a detector that gives no proposals."""
+    if "proposals" not in sample:
+        return None
+    proposals, truth = sample["proposals"], sample["gt_instances_3d"]
+    targets = Targets(from_lidar_boxes(truth["bboxes_3d"]), truth["labels_3d"], sample["unlabelled_regions"])
+    _, matched = match(proposals["regions"], proposals["scores"], proposals["labels"], targets)
+    return np.isin(np.arange(len(targets.labels)), matched.cpu().numpy())
 
 
 @METRICS.register_module()
 class PanoNuScenesMetric(BaseMetric):
-    """`panoomni.metrics.nuscenes.evaluate`, with its keys under `pano/`.
+    """`panoomni.metrics.nuscenes.evaluate`, and each class's proposal recall, with keys under `pano/`.
 
     Args:
         jsonfile_prefix: A folder for the predictions, as `results_nusc.json` in nuScenes' submission layout.
@@ -45,25 +59,33 @@ class PanoNuScenesMetric(BaseMetric):
         """Keep each sample's predictions and labels."""
         for sample in data_samples:
             found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
-            boxes, true_boxes, ignored_boxes = (
+            parts = [
                 from_lidar_boxes(part["bboxes_3d"]).cpu().double()
                 for part in (found, truth, sample["ignored_instances"])
+            ]
+            excused = regions_contain(sample["unlabelled_regions"].cpu(), *points_to_angles(parts[0][:, :3])).any(-1)
+            # nuScenes measures its class ranges from the ego frame's origin.
+            origin_m = np.pad(sample.get("ego_origin_m", np.zeros(3)), (0, 4))
+            boxes, true_boxes, ignored_boxes = (part.numpy() - origin_m for part in parts)
+            scores, labels, true_labels = (
+                one.cpu().numpy() for one in (found["scores_3d"].double(), found["labels_3d"], truth["labels_3d"])
             )
-            excused = regions_contain(sample["unlabelled_regions"].cpu(), *points_to_angles(boxes[:, :3])).any(-1)
-            columns = (boxes, found["scores_3d"].double(), found["labels_3d"], true_boxes, truth["labels_3d"])
-            frame = Frame(*(column.cpu().numpy() for column in (*columns, ignored_boxes, excused)))
-            self.results.append({"token": sample["token"], "frame": frame})
+            frame = Frame(boxes, scores, labels, true_boxes, true_labels, ignored_boxes, excused.numpy())
+            submitted = Submitted(sample["token"], parts[0].numpy(), scores, labels, sample.get("global_from_pano"))
+            self.results.append({"frame": frame, "submitted": submitted, "proposed": _proposed(sample)})
 
     def compute_metrics(self, results: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
         classes, frames = self.dataset_meta["classes"], [result["frame"] for result in results]
         if self.jsonfile_prefix:
             path = Path(self.jsonfile_prefix, "results_nusc.json")
-            write_submission(path, [result["token"] for result in results], frames, classes)
+            write_submission(path, [result["submitted"] for result in results], classes)
             print_log(f"Predictions are in {path}", "current")
         if self.format_only:
             return {}
         scores = evaluate(frames, classes, self.protocol)
+        if all(result["proposed"] is not None for result in results):
+            scores |= proposal_recall(frames, [result["proposed"] for result in results], classes, self.protocol)
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(frames)} {kind}:\n{format_table(scores, classes)}", "current")
         return scores

@@ -13,7 +13,8 @@ from torch import nn
 from panoomni.errors import PanoOmniError
 from panoomni.models.model_file import SUFFIX
 from panoomni.paths import atomic_write
-from panoomni.plugin.runner import PanoRunner, read_checkpoint
+from panoomni.plugin.checkpoints import read_checkpoint
+from panoomni.plugin.runner import PanoRunner
 
 RESULT = "best.pth"  # in a stage's folder it also marks the stage as finished
 

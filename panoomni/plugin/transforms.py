@@ -17,10 +17,12 @@ from torch import Tensor
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import mirror_boxes, turn_boxes
 from panoomni.geometry.regions import turn_regions
-from panoomni.io.images import read_rgb
+from panoomni.io.images import read_map, read_rgb
 from panoomni.models.cache import ROLL_STEPS
 
 Sample = dict[str, Any]
+UNLABELLED = 255
+_PICTURES = ("img", "depth_map", "semantic_map")
 
 
 def _move_labels(sample: Sample, boxes: Callable[[Tensor], Tensor], regions: Callable[[Tensor], Tensor]) -> None:
@@ -52,6 +54,27 @@ class LoadERPImage(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class LoadERPMaps(BaseTransform):
+    """Reads `depth_map` and `semantic_map`, both (H, W). Put it before the roll and the mirror.
+
+    Depth is float32 metres along the ray, and 0 where there is none. Semantics are uint8: the dataset's class indices,
+    then the number of classes for background, and `UNLABELLED`.
+    """
+
+    def transform(self, results: Sample) -> Sample:
+        if not (results["depth_path"] and results["semantic_path"]):
+            raise PanoOmniError(
+                f"{results['img_path']} has no depth and semantic maps. Take LoadERPMaps out of the pipeline."
+            )
+        depth, semantic = (read_map(results[key], results["ori_shape"]) for key in ("depth_path", "semantic_path"))
+        ids = results["semantic_ids"]
+        label_of = np.full(max(semantic.max(), *ids) + 1, len(ids), np.uint8)
+        label_of[[0, *ids]] = [UNLABELLED, *range(len(ids))]
+        results.update(depth_map=(depth * results["depth_unit_m"]).astype(np.float32), semantic_map=label_of[semantic])
+        return results
+
+
+@TRANSFORMS.register_module()
 class ERPRandomRoll(BaseTransform):
     """Rolls the panorama by whole columns and turns its labels with it.
 
@@ -64,7 +87,8 @@ class ERPRandomRoll(BaseTransform):
         shift_px = round(int(np.random.randint(steps)) * width / steps)
         angle_rad = -math.tau * shift_px / width
         _move_labels(results, lambda boxes: turn_boxes(boxes, angle_rad), lambda part: turn_regions(part, angle_rad))
-        results.update(img=np.roll(results["img"], shift_px, 1), roll_px=(results["roll_px"] + shift_px) % width)
+        results.update({key: np.roll(results[key], shift_px, 1) for key in _PICTURES if key in results})
+        results["roll_px"] = (results["roll_px"] + shift_px) % width
         return results
 
 
@@ -78,7 +102,8 @@ class ERPRandomMirror(BaseTransform):
     def transform(self, results: Sample) -> Sample:
         if np.random.rand() < self.prob if results["variant"] is None else results["variant"] % 2:
             _move_labels(results, mirror_boxes, lambda regions: regions * regions.new_tensor([-1, 1, 1, 1]))
-            results.update(img=cv2.flip(results["img"], 1), roll_px=-results["roll_px"] % results["img"].shape[1])
+            results.update({key: cv2.flip(results[key], 1) for key in _PICTURES if key in results})
+            results["roll_px"] = -results["roll_px"] % results["img"].shape[1]
         return results
 
 
@@ -107,12 +132,17 @@ class ERPColourJitter(BaseTransform):
 
 @TRANSFORMS.register_module()
 class PackERPInputs(BaseTransform):
-    """Packs `inputs['img']` (3, H, W) and a `Det3DDataSample`, whose metainfo holds the camera as `erp_camera`."""
+    """Packs `inputs['img']` (3, H, W) and a `Det3DDataSample`, whose metainfo holds the camera as `erp_camera`.
+
+    Any `depth_map` and `semantic_map` become the sample's `gt_depth_map` and `gt_semantic_map`.
+    """
 
     META_KEYS = ("token", "sample_idx", "img_path", "ori_shape", "img_shape", "erp_camera", "roll_px", "classes")
 
     def transform(self, results: Sample) -> Sample:
         sample = Det3DDataSample(metainfo={key: results[key] for key in self.META_KEYS})
+        sample.set_metainfo({key: results[key] for key in ("ego_origin_m", "global_from_pano") if key in results})
+        sample.set_data({f"gt_{key}": torch.from_numpy(results[key]) for key in _PICTURES[1:] if key in results})
         sample.set_metainfo({"box_type_3d": LiDARInstance3DBoxes, "box_mode_3d": Box3DMode.LIDAR})
         labels = torch.from_numpy(results["gt_labels_3d"])
         sample.gt_instances_3d = InstanceData(bboxes_3d=results["gt_bboxes_3d"], labels_3d=labels)

@@ -12,6 +12,7 @@ PALETTE: tuple[Colour, ...] = (
     (0, 220, 170), (240, 110, 255), (255, 95, 70), (60, 220, 255), (150, 230, 60),
 )  # fmt: skip
 TRUTH_COLOUR: Colour = (255, 255, 255)
+IGNORED_COLOUR: Colour = (140, 140, 140)
 INK: Colour = (22, 24, 29)
 
 

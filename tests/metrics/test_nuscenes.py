@@ -11,8 +11,8 @@ from nuscenes.eval.detection.algo import accumulate, calc_ap, calc_tp
 from nuscenes.eval.detection.data_classes import DetectionBox
 from pyquaternion import Quaternion
 
-from panoomni.io.submission import write_submission
-from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table
+from panoomni.io.submission import Submitted, write_submission
+from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, proposal_recall
 
 CLASSES = ("car", "pedestrian", "barrier", "bus")  # there are no true buses
 
@@ -122,10 +122,17 @@ def test_nothing_to_match_gives_zero_and_no_nan(frames):
 def test_the_devkit_loads_a_submission(tmp_path):
     frames = [*random_frames(0), frame([], [])]
     tokens = [f"t{index}" for index in range(len(frames))]
-    write_submission(tmp_path / "r.json", tokens, frames, CLASSES)
+    rows = [Submitted(token, one.boxes, one.scores, one.labels) for token, one in zip(tokens, frames, strict=True)]
+    write_submission(tmp_path / "r.json", rows, CLASSES)
     loaded, _ = load_prediction(str(tmp_path / "r.json"), 500, DetectionBox)
     assert list(json.loads((tmp_path / "r.json").read_text())["results"]) == tokens
     for token, one in zip(tokens, frames, strict=True):
         for box, theirs in zip(one.boxes, loaded[token], strict=True):
             assert [*theirs.translation, *theirs.size] == pytest.approx(box[[0, 1, 2, 4, 3, 5]])
             assert math.cos(quaternion_yaw(Quaternion(theirs.rotation)) - box[6]) == pytest.approx(1)
+
+
+def test_proposal_recall_counts_labels_within_range():
+    frames, proposed = [frame([], [5, 20, 70]), frame([], [9])], [np.array([True, False, False]), np.array([True])]
+    recall = proposal_recall(frames, proposed, ["car", "bus"], Protocol(50))
+    assert recall == pytest.approx({"car_proposal_recall": 2 / 3, "bus_proposal_recall": 0})

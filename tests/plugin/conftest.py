@@ -1,10 +1,10 @@
 import pytest
-from helpers import ROOT
+from helpers import ROOT, scene
+from PIL import Image
 
 from panoomni.cli.main import main
-from panoomni.data.converters.shapes import render_record
-from panoomni.data.infos import write_infos
-from panoomni.data.render.shapes import SHAPES
+from panoomni.data.infos import make_record, write_infos
+from panoomni.data.render.roles import SHAPE_CLASSES
 
 CONFIG = """
 _base_ = {quick!r}
@@ -17,14 +17,23 @@ stages = dict(detector=dict(train_cfg=dict(max_epochs=12)), aghe=dict(train_cfg=
 """
 
 
+def record(root, seed, count):
+    (panorama, targets), token = scene(seed, count), f"shapes{seed:04}"
+    (root / "panoramas").mkdir(exist_ok=True)
+    Image.fromarray(panorama.image.permute(1, 2, 0).numpy()).save(root / f"panoramas/{token}.png")
+    return make_record(
+        token, f"panoramas/{token}.png", (128, 768), panorama.camera, targets.boxes, targets.labels.tolist()
+    )
+
+
 @pytest.fixture(scope="session")
 def config(tmp_path_factory):
     """quick.py on four frames. The second and fourth of `lopsided.pkl` are empty."""
     root = tmp_path_factory.mktemp("shapes")
-    full, empty = ([render_record(root, seed + count, count).record for seed in range(4)] for count in (7, 0))
-    for split in ("train", "holdout", "val"):
-        write_infos(root / f"shapes_infos_{split}.pkl", "shapes", tuple(SHAPES), full, rendered=True)
-    write_infos(root / "lopsided.pkl", "shapes", tuple(SHAPES), [full[0], empty[0], full[1], empty[1]], rendered=True)
+    full, empty = ([record(root, seed + count, count) for seed in range(4)] for count in (7, 0))
+    for split in ("train", "val", "test"):
+        write_infos(root / f"shapes_infos_{split}.pkl", "shapes", SHAPE_CLASSES, full, rendered=True)
+    write_infos(root / "lopsided.pkl", "shapes", SHAPE_CLASSES, [full[0], empty[0], full[1], empty[1]], rendered=True)
     text = CONFIG.format(quick=str(ROOT / "configs/omniact3d/quick.py"), root=str(root))
     (root / "small.py").write_text(text)
     return root / "small.py"

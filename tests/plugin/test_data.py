@@ -7,15 +7,16 @@ from helpers import assert_same_boxes
 from mmengine.registry import init_default_scope
 from PIL import Image
 
-from panoomni.data.converters.shapes import CAMERA, SIZE_PX
 from panoomni.data.infos import CAMERA_KEY, IGNORED, make_record, write_infos
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import box_points
+from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.plugin import ERPDataset
 from panoomni.plugin.samples import sample_targets
 
 BOXES = torch.tensor([[5.0, 3, -0.7, 4, 1.5, 1.5, 0.5], [-6, 0, -1, 1, 1, 1, 0], [0, -7, -1, 1, 1, 1, 0]])
+CAMERA, SIZE_PX = ERPCamera(-40, 20, 1.5), (128, 768)
 NOSE = torch.tensor([[1.0, 0, 0]])
 
 

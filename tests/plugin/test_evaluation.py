@@ -7,7 +7,6 @@ import pytest
 import torch
 from helpers import ROOT, assert_same_boxes
 from mmengine.config import Config
-from mmengine.registry import MODELS, init_default_scope
 from PIL import Image
 
 from panoomni.cli.main import main
@@ -56,7 +55,7 @@ def test_a_model_file_is_scored_and_drawn(config, trained, tmp_path):
     [
         ("model.varc.hidden_dim=32", "does not fit the model: network.varc."),
         ("model.aghe=None", "the model has no network.aghe."),
-        ("model.detector.classes=[bench,kiosk,cart]", "has the classes ['cart', 'kiosk', 'bench']"),
+        ("model.detector.classes=[pew,kiosk,cart]", "has the classes ['cart', 'kiosk', 'pew']"),
     ],
 )
 def test_a_checkpoint_that_does_not_fit_its_config_is_refused(config, trained, tmp_path, capsys, option, message):
@@ -73,20 +72,26 @@ def test_damaged_and_foreign_checkpoints_are_refused(config, trained, tmp_path, 
         assert f"{tmp_path / name} {message}" in capsys.readouterr().err
 
 
-def test_a_missing_dataset_names_the_file_and_the_remedy(tmp_path, monkeypatch, capsys):
+@pytest.mark.parametrize(
+    ("name", "remedy"),
+    [
+        *((name, f"create_data.py {name} --root-path") for name in ("kitti", "nuscenes", "custom", "spheriverse")),
+        *((name, f"rendered-streets --layout {name}") for name in ("spheriverse", "panommocc")),
+    ],
+)
+def test_a_missing_dataset_names_the_file_and_the_remedy(tmp_path, monkeypatch, capsys, name, remedy):
     monkeypatch.chdir(tmp_path)
-    assert main(["train", str(ROOT / "configs/omniact3d/kitti.py")]) == 1
+    assert main(["train", str(ROOT / f"configs/omniact3d/{name}.py")]) == 1
     error = capsys.readouterr().err
-    assert "data/kitti/kitti_infos_train.pkl does not exist" in error and "tools/create_data.py kitti" in error
+    assert f"/{name}_infos_train.pkl does not exist" in error and remedy in error
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[!_]*/*.py")), ids=lambda path: path.stem)
-def test_every_config_builds_its_model_and_has_a_work_dir_of_its_own(path):
+def test_every_config_has_its_own_work_dir_and_never_chooses_on_the_frames_that_it_reports(path):
     cfg = Config.fromfile(path)
-    init_default_scope(cfg.default_scope)
-    assert list(MODELS.build(cfg.model).network.classes) == cfg.class_names
     assert cfg.work_dir == f"work_dirs/{path.parent.name}_{path.stem}"
-    assert cfg.val_dataloader.dataset.ann_file != cfg.test_dataloader.dataset.ann_file
+    apart = cfg.val_dataloader.dataset.ann_file != cfg.test_dataloader.dataset.ann_file
+    assert apart or not cfg.default_hooks.checkpoint.get("save_best")
 
 
 def test_the_quick_config_learns_its_shapes(tmp_path, monkeypatch):

@@ -108,10 +108,10 @@ def test_one_stage_runs_alone_and_what_it_outdates_is_kept(config, trained, tmp_
     assert changed_parts(earlier / "aghe", trained) == set()
 
 
-def test_the_saved_config_trains_in_the_same_order(trained, tmp_path):
-    options = [f"stages.{stage}.train_cfg.max_epochs=1" for stage in STAGES]
+def test_the_saved_config_trains_in_the_same_order_and_the_command_line_outranks_its_stages(trained, tmp_path):
+    options = ["stages.aghe.train_cfg.max_epochs=2", "train_cfg.max_epochs=1"]
     assert train(trained / "small.py", tmp_path / "run", options=options) == 0
-    assert [stage for stage, _ in EPOCHS] == list(STAGES)
+    assert [stage for stage, _ in EPOCHS] == [*STAGES, "aghe"]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_the_saved_config_trains_in_the_same_order(trained, tmp_path):
         (["--stage", "varc"], [], "Run the stage 'detector' first"),
         (["--stage", "vark"], [], "the config's `stages` are ['detector', 'erga', 'varc', 'aghe']"),
         ([], ["model.erga=None"], "Set stages.erga to None"),
-        ([], ["train_dataloader.dataset.metainfo.classes=[bench,cart]"], "The dataset's classes are ['bench', 'cart']"),
+        ([], ["train_dataloader.dataset.metainfo.classes=[pew,cart]"], "The dataset's classes are ['pew', 'cart']"),
         ([], ["train_dataloader.dataset.variants=None"], "The feature cache needs fixed variants"),
         ([], ["load_from=absent.pth"], "absent.pth does not exist"),
     ],

@@ -96,16 +96,20 @@ class OmniAct3DNetwork(nn.Module):
             return states_to_boxes(hypotheses.states)
         return states_to_boxes(self.varc(hypotheses, memory, panorama.camera).states)
 
-    @torch.no_grad()
     def forward(self, panorama: Panorama, cache: FeatureCache | None = None) -> Detections:
         """The objects in one panorama."""
-        hypotheses, memory = self._hypothesise(panorama, cache, None)
-        hypotheses = hypotheses[hypotheses.scores >= self.score_thr]
+        return self.detect(panorama, cache)[0]
+
+    @torch.no_grad()
+    def detect(self, panorama: Panorama, cache: FeatureCache | None = None) -> tuple[Detections, Hypotheses]:
+        """The objects in one panorama, and all the hypotheses that they were chosen from."""
+        proposed, memory = self._hypothesise(panorama, cache, None)
+        hypotheses = proposed[proposed.scores >= self.score_thr]
         found = Detections(self._refine(hypotheses, memory, panorama), hypotheses.scores, hypotheses.labels)
         found = found[nms_3d(found.boxes, found.scores, self.nms_iou_thr, found.labels)[: self.max_boxes]]
-        if self.aghe is None:
-            return found
-        return Detections(self.aghe(panorama, found.boxes, found.labels, cache), found.scores, found.labels)
+        if self.aghe is not None:
+            found = Detections(self.aghe(panorama, found.boxes, found.labels, cache), found.scores, found.labels)
+        return found, proposed
 
     def loss(
         self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None

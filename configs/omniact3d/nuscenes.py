@@ -1,0 +1,11 @@
+# Stitched nuScenes. It has run only on one real frame, on a CPU.
+_base_ = [
+    "../_base_/models/omniact3d.py",
+    "../_base_/datasets/nuscenes.py",
+    "../_base_/schedules/omniact3d_stages.py",
+    "../_base_/runtime.py",
+]
+work_dir = "work_dirs/omniact3d_nuscenes"
+
+from_labels = True  # each class's size
+model = dict(detector=dict(classes=_base_.class_names))

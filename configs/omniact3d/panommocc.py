@@ -1,0 +1,16 @@
+# It has run only on a rendered stand-in, on a CPU.
+_base_ = [
+    "../_base_/models/omniact3d.py",
+    "../_base_/datasets/panommocc.py",
+    "../_base_/schedules/omniact3d_stages.py",
+    "../_base_/runtime.py",
+]
+work_dir = "work_dirs/omniact3d_panommocc"
+
+from_labels = True  # each class's size
+model = dict(
+    detector=dict(
+        classes=_base_.class_names,
+        priors=dict(vehicle=dict(sources=["car", "truck", "bus"], outline="car", aligned=True)),
+    ),
+)

@@ -1,0 +1,50 @@
+"""`from_labels = True` in a config: the detector's classes and their sizes come from the training labels."""
+
+import copy
+from typing import Any
+
+from mmdet3d.registry import DATASETS
+
+from panoomni.data.class_sizes import measure_classes
+from panoomni.data.infos import read_infos
+from panoomni.errors import PanoOmniError
+from panoomni.models.omniact3d.open_detector.priors import BUILT_IN
+from panoomni.plugin.checkpoints import read_checkpoint
+
+
+def _innermost(settings: Any) -> Any:
+    return _innermost(settings["dataset"]) if "dataset" in settings else settings
+
+
+def resolve_from_labels(cfg: Any) -> Any:
+    """A copy of `cfg` with `model.detector.classes` and `priors` written out. What the config itself gives stands.
+
+    A checkpoint in `load_from` brings its own, so that testing needs no training data.
+    """
+    if not cfg.get("from_labels"):
+        return cfg
+    cfg = copy.deepcopy(cfg)
+    detector, given = cfg.model.detector, cfg.model.detector.get("priors") or {}
+    if cfg.get("load_from"):
+        trained = read_checkpoint(cfg.load_from)["meta"]["panoomni"]["spec"]["detector"]
+        classes, found = detector.get("classes") or trained["classes"], trained["priors"]
+    else:
+        dataset = DATASETS.build({**_innermost(cfg.train_dataloader), "lazy_init": True, "pipeline": []})
+        metainfo, records = read_infos(dataset.ann_file, dataset.remedy)
+        classes = detector.get("classes") or dataset.metainfo.get("classes") or list(metainfo["categories"])
+        found = measure_classes(metainfo["categories"], records)
+        if unseen := [
+            name for name in classes if not (name in found or name in BUILT_IN or "size_m" in given.get(name, ()))
+        ]:
+            raise PanoOmniError(
+                f"{dataset.ann_file} has no box of the class '{unseen[0]}' to learn from. Label some in the training "
+                "split, or list the classes that you want in model.detector.classes."
+            )
+    detector.classes = list(classes)
+    detector.priors = {name: {**found.get(name, {}), **given.get(name, {})} for name in classes}
+    for name in ("train", "val", "test"):
+        if loader := cfg.get(f"{name}_dataloader"):
+            settings = _innermost(loader)
+            settings["metainfo"] = {"classes": list(classes), **(settings.get("metainfo") or {})}
+    cfg.from_labels = False
+    return cfg
