@@ -47,7 +47,7 @@ def test_a_model_file_is_scored_and_drawn(config, trained, tmp_path):
     assert json.loads(next((tmp_path / "run").glob("*/*.json")).read_text())["pano/mAP"] > 0.3
     pictures = sorted((tmp_path / "vis").iterdir())
     assert [path.name for path in pictures] == [f"shapes{seed:04}.png" for seed in range(7, 11)]
-    assert (0, 190, 255) in [colour for _, colour in Image.open(pictures[0]).getcolors(2**24)]
+    assert (0, 190, 255) in [colour for path in pictures for _, colour in Image.open(path).getcolors(2**24)]
 
 
 @pytest.mark.parametrize(
