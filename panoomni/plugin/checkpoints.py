@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from mmengine.runner.checkpoint import CheckpointLoader
+import torch
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.model_file import SUFFIX, read_model_file
@@ -18,7 +18,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         state = {f"network.{name}": weight for name, weight in weights.items()}
         return {"meta": {"panoomni": {"spec": spec}}, "state_dict": state}
     try:
-        checkpoint = CheckpointLoader.load_checkpoint(str(path), "cpu", logger="silent")
+        checkpoint = torch.load(path, "cpu", weights_only=False)  # mmengine 0.10 cannot, from torch 2.6 on
     except FileNotFoundError as error:
         raise PanoOmniError(
             f"The checkpoint {path} does not exist. Training leaves best.pth in its work_dir."
