@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 CAMERA_KEY = "CAM_ERP"
 RENDERED_MARK = "RENDERED.txt"  # at the root of a tree, it says that the pictures are rendered
 IGNORED = -1  # the label of an object that is neither required nor a false alarm
+NO_INSTANCE = 65535  # in an instance map, as in Structured3D's
 
 Record = dict[str, Any]
 

@@ -11,6 +11,7 @@ from mmengine.registry import init_default_scope
 from tqdm import tqdm
 
 from panoomni.cli.experiments import load_config
+from panoomni.plugin.datasets import innermost_dataset
 from panoomni.plugin.samples import from_lidar_boxes
 from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import IGNORED_COLOUR, PALETTE, Mark
@@ -39,9 +40,7 @@ def _run(args: argparse.Namespace) -> int:
     if args.source.suffix == ".pkl":
         settings = {"type": "ERPDataset", "ann_file": str(args.source), "pipeline": plain}
     else:
-        settings = load_config(args.source, args.cfg_options)[f"{args.split}_dataloader"]["dataset"]
-        while "dataset" in settings:  # wrappers such as RepeatDataset
-            settings = settings["dataset"]
+        settings = innermost_dataset(load_config(args.source, args.cfg_options)[f"{args.split}_dataloader"])
         settings = settings if args.aug else {**settings, "pipeline": plain, "variants": None}
     dataset = DATASETS.build(settings)
     indices = np.linspace(0, len(dataset) - 1, min(max(args.count, 0) or len(dataset), len(dataset))).round()

@@ -22,6 +22,11 @@ _DROPPED = -2
 _PATH_KEYS = ("img_path", "mask_path", "depth_path", "semantic_path")
 
 
+def innermost_dataset(settings: Any) -> Any:
+    """The config of the dataset in a dataloader's config, within any wrappers such as RepeatDataset."""
+    return innermost_dataset(settings["dataset"]) if "dataset" in settings else settings
+
+
 @DATASETS.register_module()
 class ERPDataset(BaseDataset):
     """Panoramas and boxes from any converter's info file, whose paths are relative to its own folder.

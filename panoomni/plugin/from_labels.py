@@ -10,10 +10,7 @@ from panoomni.data.infos import read_infos
 from panoomni.errors import PanoOmniError
 from panoomni.models.omniact3d.open_detector.priors import BUILT_IN
 from panoomni.plugin.checkpoints import read_checkpoint
-
-
-def _innermost(settings: Any) -> Any:
-    return _innermost(settings["dataset"]) if "dataset" in settings else settings
+from panoomni.plugin.datasets import innermost_dataset
 
 
 def resolve_from_labels(cfg: Any) -> Any:
@@ -29,7 +26,7 @@ def resolve_from_labels(cfg: Any) -> Any:
         trained = read_checkpoint(cfg.load_from)["meta"]["panoomni"]["spec"]["detector"]
         classes, found = detector.get("classes") or trained["classes"], trained["priors"]
     else:
-        dataset = DATASETS.build({**_innermost(cfg.train_dataloader), "lazy_init": True, "pipeline": []})
+        dataset = DATASETS.build({**innermost_dataset(cfg.train_dataloader), "lazy_init": True, "pipeline": []})
         metainfo, records = read_infos(dataset.ann_file, dataset.remedy)
         classes = detector.get("classes") or dataset.metainfo.get("classes") or list(metainfo["categories"])
         found = measure_classes(metainfo["categories"], records)
@@ -44,7 +41,7 @@ def resolve_from_labels(cfg: Any) -> Any:
     detector.priors = {name: {**found.get(name, {}), **given.get(name, {})} for name in classes}
     for name in ("train", "val", "test"):
         if loader := cfg.get(f"{name}_dataloader"):
-            settings = _innermost(loader)
+            settings = innermost_dataset(loader)
             settings["metainfo"] = {"classes": list(classes), **(settings.get("metainfo") or {})}
     cfg.from_labels = False
     return cfg

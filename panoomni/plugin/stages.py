@@ -65,9 +65,10 @@ class StagedRunner(PanoRunner):
             raise PanoOmniError(f"Cannot run the stages {list(only)}: the config's `stages` are {order}.")
         names, start = [name for name in order if name in only], self._load_from
         if start:
-            stage = read_checkpoint(start)["meta"]["panoomni"].get("stage")
+            given = read_checkpoint(start)  # a bad file is refused before any folder moves
+            stage = given["meta"]["panoomni"].get("stage")
             if self._resume:
-                if stage not in names or "optimizer" not in read_checkpoint(start):
+                if stage not in names or "optimizer" not in given:
                     raise PanoOmniError(f"Cannot resume from {start}. Give an epoch_N.pth of one of {names}.")
                 self._set_aside(order[order.index(stage) + 1 :], start)
                 (self._folder(stage) / RESULT).unlink(missing_ok=True)

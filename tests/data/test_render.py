@@ -11,8 +11,8 @@ from helpers import boxes_of, convert, labels_of, run_convert
 from PIL import Image
 
 from panoomni.data.converters.render_job import KINDS
-from panoomni.data.infos import read_infos
-from panoomni.data.render.frames import NO_INSTANCE, render_frame
+from panoomni.data.infos import NO_INSTANCE, read_infos
+from panoomni.data.render.frames import render_frame
 from panoomni.data.render.library import Library, load_library
 from panoomni.data.render.mesh import Material, panel
 from panoomni.data.render.mesh_files import MAX_FACES, load_prepared

@@ -13,7 +13,7 @@ import torch
 
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.jobs import Job, Outcome, Store
-from panoomni.data.infos import IGNORED, RENDERED_MARK, make_record
+from panoomni.data.infos import IGNORED, NO_INSTANCE, RENDERED_MARK, make_record
 from panoomni.data.nyu40 import FLOOR_ID, NYU40_IDS
 from panoomni.data.rigs.frames import MALFORMED, Floats
 from panoomni.errors import PanoOmniError
@@ -22,7 +22,6 @@ from panoomni.io.images import read_map, read_rgb
 
 FIRST_SCENES = {"train": 0, "val": 3000, "test": 3250}
 INVALID_SCENES = (1155, 1192, 1714, 1816, 1852, 3398)  # the dataset's errata
-NO_INSTANCE = 65535
 # World +y is at the picture's centre, as in the authors' code. Their documentation says -y.
 PANO_FROM_WORLD = np.array([[0.0, 1, 0], [-1, 0, 0], [0, 0, 1]])
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from scipy.spatial.transform import Rotation
 
-from panoomni.data.infos import IGNORED
+from panoomni.data.infos import IGNORED, NO_INSTANCE
 from panoomni.data.render.library import Library
 from panoomni.data.render.mesh import Array, yaw_matrix
 from panoomni.data.render.rigs import Rig
@@ -20,7 +20,6 @@ from panoomni.geometry.boxes import turn_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions, region_areas
 
-NO_INSTANCE = 65535
 _MIN_AREA_DEG2, _MIN_SHOWN_SHARE = 0.5, 0.04
 
 Builder = Callable[[Scene, float], None]
