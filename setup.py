@@ -31,6 +31,8 @@ setup(
         "tqdm",
         "transformers>=4.40",
     ],
-    extras_require={"dev": ["hypothesis", "mypy", "py360convert", "pytest", "ruff", "shapely", "types-PyYAML"]},
+    extras_require={
+        "dev": ["gsplat", "hypothesis", "mypy", "py360convert", "pytest", "ruff", "shapely", "spconv", "types-PyYAML"]
+    },
     entry_points={"console_scripts": ["panoomni = panoomni.cli.main:main"]},
 )

@@ -1,8 +1,12 @@
 """Reading ERP images and feature maps, which wrap sideways and never vertically."""
 
+import math
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from panoomni.geometry.camera import ERPCamera, in_view
 
 
 def wrap_columns(maps: Tensor, columns: int) -> Tensor:
@@ -28,3 +32,32 @@ def resize(image: Tensor, height: int, width: int) -> Tensor:
     if image.shape[1:] == (height, width):
         return image
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
+
+
+def resize_wrapped(maps: Tensor, height: int, width: int) -> Tensor:
+    """Maps (B, C, H, W) at another size, bilinear and unbroken at the seam. For enlarging: it does not antialias."""
+    if maps.shape[2:] == (height, width):
+        return maps
+    margin = maps.shape[3] // math.gcd(maps.shape[3], width)  # the fewest columns that stay whole at the new size
+    wide = F.interpolate(
+        wrap_columns(maps, margin), (height, width + 2 * margin * width // maps.shape[3]), mode="bilinear"
+    )
+    first = margin * width // maps.shape[3]
+    return wide[..., first : first + width]
+
+
+def sample_nearest(values: Tensor, camera: ERPCamera, rays: Tensor, outside: float) -> Tensor:
+    """The pixels (...) of a map (H, W) along rays (..., 3), and `outside` beyond the camera's latitude limits."""
+    uv, (height, width) = camera.project(rays), values.shape
+    # Rays of a coarser grid run between pixels, where rounding errors must not decide.
+    columns, rows = (uv[..., 0] * width + 0.01).long() % width, (uv[..., 1] * height + 0.01).long()
+    return values[rows.clamp(0, height - 1), columns].masked_fill(~in_view(uv), outside)
+
+
+def to_sphere(image: Tensor, camera: ERPCamera, rows: int) -> Tensor:
+    """A float image (C, H, W) as a whole sphere (C, rows, 2 * rows), black beyond the camera's latitude limits."""
+    image = resize(image, max(round(2 * rows / camera.aspect), 1), 2 * rows)
+    if camera.aspect == 2:
+        return image
+    uv = camera.project(ERPCamera().pixel_rays(rows, 2 * rows, image.device))
+    return (sample_wrapped(image, uv) * in_view(uv)[..., None]).permute(2, 0, 1)

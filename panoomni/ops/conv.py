@@ -1,0 +1,71 @@
+"""Submanifold sparse convolution. One weight layout, spconv's, serves every back end."""
+
+import importlib
+import math
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from panoomni.ops import torch_conv
+from panoomni.ops.backends import Operator, choose
+from panoomni.ops.voxels import Voxels, occupy
+
+
+@cache
+def _spconv_layer(package: str, shape: torch.Size) -> Any:
+    out_channels, kernel, *_, in_channels = shape
+    with torch.random.fork_rng(devices=[]):  # its own weight is never used, and must not disturb a seeded run
+        return importlib.import_module(f"{package}.pytorch").SubMConv3d(
+            in_channels, out_channels, kernel, bias=False, indice_key=str(kernel), large_kernel_fast_algo=True
+        )
+
+
+def spconv_convolve(package: str, features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
+    """`torch_conv.convolve` by `package`, which is spconv or has its interface."""
+    layer = _spconv_layer(package, weight.shape)
+    if package not in voxels.tables:
+        cells = (voxels.cells - voxels.cells.amin(0)).int()
+        samples, *shape = (cells.amax(0) + 1).tolist()
+        spconv = importlib.import_module(f"{package}.pytorch")
+        voxels.tables[package] = spconv.SparseConvTensor(features, cells, shape, samples)
+    given = voxels.tables[package].replace_feature(features.contiguous())
+    result = torch.func.functional_call(layer, {"weight": weight}, (given,))
+    voxels.tables[package] = result.replace_feature(result.features.detach())  # it carries the neighbour table
+    return result.features
+
+
+@cache
+def conv_backend(device: torch.device) -> tuple[str, Operator]:
+    """The name and the function that convolve on `device`."""
+
+    def example() -> tuple[Tensor, Tensor, Voxels]:
+        seeded = torch.Generator().manual_seed(0)
+        cells = torch.randint(12, (400, 3), generator=seeded).to(device)
+        voxels, _ = occupy(cells[:, 0] % 2, cells)
+        features, weight = (torch.randn(size, generator=seeded) for size in ((len(voxels), 64), (64, 5, 5, 5, 64)))
+        return features.to(device), weight.to(device), voxels
+
+    libraries = {package: partial(spconv_convolve, package) for package in ("spconv", "spconv_triton")}
+    return choose("sparse convolution", device, libraries, torch_conv.convolve, example)
+
+
+class SubMConv3d(nn.Module):
+    """A convolution with an odd cubic kernel that reads and writes occupied voxels only. It has no bias.
+
+    Attributes:
+        weight: (out_channels, x, y, z, in_channels).
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: int) -> None:
+        super().__init__()
+        # Voxels lie on surfaces, so about kernel ** 2 of them are in reach.
+        std = 1 / math.sqrt(in_channels * kernel**2)
+        self.weight = nn.Parameter(std * torch.randn(out_channels, kernel, kernel, kernel, in_channels))
+
+    def forward(self, features: Tensor, voxels: Voxels) -> Tensor:
+        """Features (V, out_channels) from features (V, in_channels), in the weight's precision."""
+        _, convolve = conv_backend(features.device)
+        with torch.autocast(features.device.type, enabled=False):
+            return (convolve if len(voxels) else torch_conv.convolve)(features.to(self.weight), self.weight, voxels)

@@ -1,0 +1,76 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+
+from panoomni.ops import torch_conv
+from panoomni.ops.conv import SubMConv3d, spconv_convolve
+from panoomni.ops.voxels import occupy, pool, voxelise
+
+
+def scattered(count, side, samples=2):
+    return occupy(torch.randint(samples, (count,)), torch.randint(side, (count, 3)) - side // 2)[0]
+
+
+def dense_convolve(features, weight, voxels):
+    sample, x, y, z = (voxels.cells - voxels.cells.amin(0)).unbind(1)
+    grid = features.new_zeros(*(int(axis.max()) + 1 for axis in (sample, x, y, z)), features.shape[1])
+    grid = grid.index_put((sample, x, y, z), features).movedim(-1, 1)
+    return F.conv3d(grid, weight.movedim(-1, 1), padding=weight.shape[1] // 2).movedim(1, -1)[sample, x, y, z]
+
+
+@given(st.integers(1, 400), st.integers(1, 12), st.sampled_from([1, 3, 5]), st.integers(0, 99))
+def test_values_and_gradients_are_those_of_dense_convolution(count, side, kernel, seed):
+    torch.manual_seed(seed)
+    voxels = scattered(count, side)
+    inputs = [torch.randn(size).double().requires_grad_() for size in ((len(voxels), 3), (4, *[kernel] * 3, 3))]
+    ours, theirs, grad = (
+        torch_conv.convolve(*inputs, voxels),
+        dense_convolve(*inputs, voxels),
+        torch.randn(len(voxels), 4),
+    )
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(one, inputs, grad.double()) for one in (ours, theirs)))
+
+
+def test_gradcheck():
+    voxels = scattered(25, 4)
+    inputs = [torch.randn(size).double().requires_grad_() for size in ((len(voxels), 2), (2, 3, 3, 3, 2))]
+    assert torch.autograd.gradcheck(lambda *both: torch_conv.convolve(*both, voxels), inputs)
+
+
+def test_spconv_gives_the_same_from_the_same_weight():
+    pytest.importorskip("spconv.pytorch")
+    voxels, layer = scattered(3000, 20), SubMConv3d(8, 16, 5)
+    features, threads = torch.randn(len(voxels), 8), torch.get_num_threads()
+    torch.set_num_threads(1)  # its CPU path is wrong with more
+    try:
+        theirs = spconv_convolve("spconv", features, layer.weight, voxels)
+    finally:
+        torch.set_num_threads(threads)
+    torch.testing.assert_close(layer(features, voxels), theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_layers_share_one_table(monkeypatch):
+    plans, plan = [], torch_conv._plan
+    monkeypatch.setattr(torch_conv, "_plan", lambda *given: plans.append(1) or plan(*given))
+    voxels = scattered(50, 5)
+    SubMConv3d(2, 2, 5)(SubMConv3d(2, 2, 5)(torch.randn(len(voxels), 2), voxels), voxels)
+    assert len(plans) == 1
+
+
+def test_no_voxels_still_give_the_weight_a_gradient():
+    voxels, layer = scattered(0, 3), SubMConv3d(2, 3, 5)
+    result = layer(torch.zeros(0, 2), voxels)
+    result.sum().backward()
+    assert result.shape == (0, 3) and not layer.weight.grad.any()
+
+
+def test_points_pool_into_their_voxels():
+    points = torch.tensor([[0.01, 0, 0], [-0.01, 0, 0], [0.09, 0.05, 0], [0.01, 0, 0], [1e9, -1e9, 0]])
+    voxels, rows = voxelise(torch.tensor([0, 0, 0, 1, 1]), points, 0.1)
+    assert voxels.cells[:3].tolist() == [[0, -1, 0, 0], [0, 0, 0, 0], [1, 0, 0, 0]]
+    assert rows.tolist() == [1, 0, 1, 2, 3] and voxels.cells[3, 0] == 1
+    assert pool(torch.arange(5.0)[:, None], rows, 4).flatten().tolist() == [1, 1, 3, 4]
+    assert voxels.coarser()[0].cells[0].tolist() == [0, -1, 0, 0]
