@@ -1,22 +1,26 @@
 """Detection on files, with no mmdet3d."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import torch
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
+from panoomni.io.depth import read_depth, write_depth
 from panoomni.io.images import read_rgb
 from panoomni.io.results import write_result
+from panoomni.io.splats import write_splats
 from panoomni.models.model_file import load_model, untrained_network
-from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.models.network import Network
+from panoomni.models.panogsdet import PanoGSDetNetwork
 from panoomni.models.structures import Detections, Panorama
 from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import detection_marks
 
 
-def load_network(model: str, device: str | None) -> OmniAct3DNetwork:
-    """The built-in model `omniact3d` or a model file, on `device`, which is a GPU by default if there is one."""
+def load_network(model: str, device: str | None) -> Network:
+    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         torch.zeros(1, device=device).cpu()
@@ -26,12 +30,31 @@ def load_network(model: str, device: str | None) -> OmniAct3DNetwork:
     return (untrained_network() if model == "omniact3d" else load_model(model)).to(device)
 
 
+def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:
+    range_m, (height, width) = read_depth(path), image.shape[1:]
+    if abs(range_m.shape[1] / range_m.shape[0] / (width / height) - 1) > 0.01:
+        raise PanoOmniError(
+            f"{path} is {range_m.shape[1]} x {range_m.shape[0]}, which is not the shape of the panorama, {width} x "
+            f"{height}. Give a depth map of the same view, at any resolution."
+        )
+    return torch.from_numpy(range_m).to(image.device)
+
+
 def detect_file(
-    network: OmniAct3DNetwork, path: Path, camera: ERPCamera, out_dir: Path, name: Path, *, limits_given: bool
+    network: Network,
+    path: Path,
+    camera: ERPCamera,
+    out_dir: Path,
+    name: Path,
+    *,
+    limits_given: bool,
+    depth: Path | None = None,
+    exports: Collection[str] = (),
 ) -> Detections:
     """Detect in one picture, and write `out_dir/preds/<name>.json` and `out_dir/vis/<name>.png`.
 
     Unless `limits_given`, the camera's latitude limits are only assumed, and the picture's shape must bear them out.
+    PanoGSDet takes its range from any `depth` map, and writes `exports` to `depth/<name>.png` and `ply/<name>.ply`.
     """
     rgb = read_rgb(path)
     height, width = rgb.shape[:2]
@@ -43,7 +66,16 @@ def detect_file(
             f"the latitudes of its bottom and top edges with --lat-range{example}."
         )
     image = torch.from_numpy(rgb).permute(2, 0, 1).to(next(network.parameters()).device)
-    found = network(Panorama(image, camera))
+    if isinstance(network, PanoGSDetNetwork):
+        given = None if depth is None else _given_range(depth, image)
+        room = network.describe([Panorama(image, camera)], [given], anchor=True)[0]
+        found = room.found
+        if "depth" in exports:
+            write_depth(out_dir / "depth" / f"{name}.png", room.range_map().cpu().numpy())
+        if "ply" in exports:
+            write_splats(out_dir / "ply" / f"{name}.ply", room.gaussians)
+    else:
+        found = network(Panorama(image, camera))
     write_result(out_dir / "preds" / f"{name}.json", found, network.classes, camera)
     marks = detection_marks(found.boxes, found.scores, found.labels, network.classes)
     save_figure(draw_figure(rgb, camera, marks), out_dir / "vis" / f"{name}.png")

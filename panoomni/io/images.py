@@ -44,16 +44,21 @@ def read_rgb(path: str | Path) -> NDArray[np.uint8]:
         return np.array(image.convert("RGB"))
 
 
-def read_map(path: str | Path, size_px: Sequence[int]) -> NDArray[np.int32]:
-    """The numbers in a depth, semantic or instance picture, which must be (height, width). A palette is not applied."""
+def read_numbers(path: str | Path, remedy: str) -> NDArray[Any]:
+    """The numbers (H, W) in a picture of one channel. A palette is not applied."""
     with _opened(path) as image:
         if len(image.getbands()) > 1:
-            raise PanoOmniError(f"{path} holds colours, not numbers. Restore the original.")
-        if image.size[::-1] != tuple(size_px):
-            raise PanoOmniError(
-                f"{path} is {image.width} x {image.height}, not {size_px[1]} x {size_px[0]} like its panorama."
-            )
-        return np.asarray(image).astype(np.int32)
+            raise PanoOmniError(f"{path} holds colours, not numbers. {remedy}")
+        return np.asarray(image)
+
+
+def read_map(path: str | Path, size_px: Sequence[int]) -> NDArray[np.int32]:
+    """The numbers in a dataset's depth, semantic or instance picture, which must be (height, width)."""
+    values = read_numbers(path, "Restore the original.")
+    if values.shape != tuple(size_px):
+        height, width = values.shape
+        raise PanoOmniError(f"{path} is {width} x {height}, not {size_px[1]} x {size_px[0]} like its panorama.")
+    return values.astype(np.int32)
 
 
 def write_picture(path: Path, pixels: NDArray[Any]) -> None:

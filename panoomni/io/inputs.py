@@ -8,20 +8,20 @@ from panoomni.errors import PanoOmniError
 from panoomni.io.images import IMAGE_SUFFIXES
 
 
-def pictures_in(folder: Path, own_outputs: Path) -> list[Path]:
+def pictures_in(folder: Path, *own_outputs: Path) -> list[Path]:
     """The pictures below `folder`, in order, except hidden ones and those below `own_outputs`."""
-    own_outputs = own_outputs.resolve()
+    own = [one.resolve() for one in own_outputs]
     return [
         path
         for path in sorted(folder.rglob("*"))
         if path.suffix.lower() in IMAGE_SUFFIXES
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)  # such as macOS's ._ files
-        and not path.resolve().is_relative_to(own_outputs)
+        and not any(map(path.resolve().is_relative_to, own))
     ]
 
 
-def list_inputs(paths: Sequence[Path], own_outputs: Path) -> list[tuple[Path, Path]]:
+def list_inputs(paths: Sequence[Path], *own_outputs: Path) -> list[tuple[Path, Path]]:
     """Each picture, once, with the relative name of its outputs.
 
     The name is the file's, below the folder that was given. If two pictures would share one, even on a disk that
@@ -29,13 +29,13 @@ def list_inputs(paths: Sequence[Path], own_outputs: Path) -> list[tuple[Path, Pa
 
     Args:
         paths: Pictures, and folders to search.
-        own_outputs: A folder of pictures that an earlier run drew, which a search leaves out.
+        own_outputs: Folders of pictures that an earlier run wrote, which a search leaves out.
     """
     names: dict[Path, tuple[Path, Path]] = {}
     for given in paths:
         if not given.exists():
             raise PanoOmniError(f"{given} does not exist. Check the path.")
-        pictures = pictures_in(given, own_outputs) if given.is_dir() else [given]
+        pictures = pictures_in(given, *own_outputs) if given.is_dir() else [given]
         if not pictures:
             raise PanoOmniError(f"The folder {given} holds no {', '.join(IMAGE_SUFFIXES)} file.")
         for path in pictures:

@@ -1,7 +1,7 @@
 """The model file: trained parts, resolved spec and classes in one safetensors file. docs/formats.md describes it."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.layers import Trainable
+from panoomni.models.network import Network
 from panoomni.models.omniact3d import OmniAct3DNetwork
-from panoomni.paths import atomic_write
+from panoomni.models.panogsdet import PanoGSDetNetwork
+from panoomni.paths import ASSETS, atomic_write
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
+SHIPPED = {"panogsdet": ASSETS / f"panogsdet{SUFFIX}"}
+_METHODS: dict[str, Callable[..., Network]] = {one.method: one for one in (OmniAct3DNetwork, PanoGSDetNetwork)}
 _REMEDY = "Use a whole copy of a model file that training wrote."
 
 
@@ -50,11 +54,11 @@ def check_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str 
         raise PanoOmniError(f"{source} does not fit the model: {faults[0]}{more}. {remedy}")
 
 
-def save_model(network: OmniAct3DNetwork, path: str | Path) -> None:
-    """Write the model file of `network`."""
+def save_model(network: Network, path: str | Path) -> None:
+    """Write the model file of `network`, in the precision of its weights."""
     metadata = {
         "format_version": str(FORMAT_VERSION),
-        "method": "OmniAct3D",
+        "method": network.method,
         "classes": json.dumps(network.classes),
         "spec": json.dumps(network.spec),
     }
@@ -63,33 +67,35 @@ def save_model(network: OmniAct3DNetwork, path: str | Path) -> None:
         partial.write_bytes(save(weights, metadata))
 
 
-def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The spec and the weights in a model file."""
+def read_model_file(path: Path) -> tuple[str, dict[str, Any], dict[str, Tensor]]:
+    """The method, the spec and the weights in a model file."""
     if not path.is_file():
         raise PanoOmniError(f"There is no model file {path}. Training leaves best{SUFFIX} in its work_dir.")
     try:
         with safe_open(path, "pt") as file:
             metadata, names = file.metadata() or {}, file.keys()
             weights = {name: file.get_tensor(name) for name in names}
-        version, spec = int(metadata["format_version"]), json.loads(metadata["spec"])
+        version, method, spec = int(metadata["format_version"]), metadata["method"], json.loads(metadata["spec"])
     except (OSError, SafetensorError) as error:
         raise PanoOmniError(f"The model file {path} is damaged ({error}). {_REMEDY}") from error
     except (KeyError, ValueError) as error:
         raise PanoOmniError(f"{path} is not a panoomni model file. {_REMEDY}") from error
     if version > FORMAT_VERSION:
         raise PanoOmniError(f"{path} has format version {version}, which is newer. Upgrade panoomni.")
-    return spec, weights
+    if method not in _METHODS:
+        raise PanoOmniError(f"{path} holds the method '{method}', which this release lacks. Upgrade panoomni.")
+    return method, spec, weights
 
 
-def load_model(path: str | Path) -> OmniAct3DNetwork:
-    """The network in a model file, on the CPU and in eval mode. Nothing in the file is run as code."""
-    path = Path(path)
+def load_model(path: str | Path) -> Network:
+    """The network in a model file, or one of `SHIPPED`, on the CPU and in eval mode. Nothing in it is run as code."""
+    path = SHIPPED.get(str(path), Path(path))
     if path.suffix in (".pth", ".pt"):
         beside = path.with_suffix(SUFFIX)
         raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
-    spec, weights = read_model_file(path)
+    method, spec, weights = read_model_file(path)
     try:
-        network = OmniAct3DNetwork(build_part, **spec)
+        network = _METHODS[method](build_part, **spec)
     except PanoOmniError as error:
         raise PanoOmniError(f"The model file {path} cannot be loaded. {error}") from error
     except (KeyError, TypeError, ValueError) as error:

@@ -13,6 +13,7 @@ from torch import Tensor
 from panoomni.geometry.camera import ERPCamera
 
 RowsT = TypeVar("RowsT", bound="Rows")
+UNLABELLED = 255  # in a semantic map
 
 
 @dataclass(frozen=True)

@@ -4,15 +4,20 @@ from panoomni.plugin.datasets import (
     ERPDataset,
     PanoMMOccDataset,
     ShapesDataset,
+    SmallRoomsDataset,
     SpheriverseDataset,
     Structured3DDataset,
 )
-from panoomni.plugin.detectors import ERPDataPreprocessor, OmniAct3D
+from panoomni.plugin.detectors import ERPDataPreprocessor
+from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric, ReportHook
 from panoomni.plugin.metrics import PanoNuScenesMetric
+from panoomni.plugin.omniact3d import OmniAct3D
+from panoomni.plugin.panogsdet import PanoGSDet
 from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.stages import StagedRunner
 from panoomni.plugin.transforms import (
     ERPColourJitter,
+    ERPRandomBlackout,
     ERPRandomMirror,
     ERPRandomRoll,
     LoadERPImage,
@@ -25,6 +30,7 @@ __all__ = [
     "ERPColourJitter",
     "ERPDataPreprocessor",
     "ERPDataset",
+    "ERPRandomBlackout",
     "ERPRandomMirror",
     "ERPRandomRoll",
     "ERPVisualizer",
@@ -32,10 +38,15 @@ __all__ = [
     "LoadERPMaps",
     "OmniAct3D",
     "PackERPInputs",
+    "PanoDepthMetric",
+    "PanoGSDet",
+    "PanoIndoorMetric",
     "PanoMMOccDataset",
     "PanoNuScenesMetric",
     "PanoRunner",
+    "ReportHook",
     "ShapesDataset",
+    "SmallRoomsDataset",
     "SpheriverseDataset",
     "StagedRunner",
     "Structured3DDataset",

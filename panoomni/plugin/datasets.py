@@ -19,6 +19,7 @@ from panoomni.plugin.samples import to_lidar_boxes
 from panoomni.viz.style import PALETTE
 
 _DROPPED = -2
+_REPORTED = ("dataset", "rendered", "lighting", "min_pixels")
 _PATH_KEYS = ("img_path", "mask_path", "depth_path", "semantic_path")
 
 
@@ -59,7 +60,8 @@ class ERPDataset(BaseDataset):
         classes = tuple(self._metainfo.get("classes") or sorted(categories, key=categories.get))
         if unknown := [name for name in classes if name not in categories]:
             raise PanoOmniError(f"{self.ann_file} has no class {unknown[0]}. Choose from {', '.join(categories)}.")
-        self._metainfo.update(classes=classes, rendered=metainfo["rendered"])
+        self._metainfo.update(classes=classes, **{key: metainfo.get(key) for key in _REPORTED})
+        self._metainfo["split"] = Path(self.ann_file).stem.rpartition("_infos_")[2]
         self._map_units = {
             "depth_unit_m": metainfo.get("depth_unit_m", 0.001),
             "semantic_ids": [metainfo["semantic_ids"][name] for name in classes]
@@ -143,17 +145,35 @@ class PanoMMOccDataset(_PanoramicRigDataset):
     name = "panommocc"
 
 
-@DATASETS.register_module()
-class ShapesDataset(ERPDataset):
-    """A few built-in shapes in each frame, rendered into `data_root` on first use."""
+class _RenderedOnFirstUse(ERPDataset):
+    """A small dataset that is rendered into `data_root` when its info file is missing."""
+
+    scenes: str
+    options: ClassVar[dict[str, Any]]
 
     def load_data_list(self) -> list[dict[str, Any]]:
         """The samples, before the pipeline."""
-        from panoomni.data.converters import rendered  # only this dataset needs Embree
+        from panoomni.data.converters import rendered  # only these datasets need Embree
 
-        target = Target(Path(self.ann_file).parent, "shapes")
+        target = Target(Path(self.ann_file).parent, self.scenes)
         target.folder.mkdir(parents=True, exist_ok=True)
         with FileLock(target.folder / ".lock"):
             if not Path(self.ann_file).exists():
-                rendered.convert(target, "shapes", frames=(48, 8, 16))
+                rendered.convert(target, self.scenes, **self.options)
         return super().load_data_list()
+
+
+@DATASETS.register_module()
+class ShapesDataset(_RenderedOnFirstUse):
+    """A few built-in shapes in each frame."""
+
+    scenes = "shapes"
+    options: ClassVar[dict[str, Any]] = {"frames": (48, 8, 16)}
+
+
+@DATASETS.register_module()
+class SmallRoomsDataset(_RenderedOnFirstUse):
+    """Rooms with built-in furniture, at 384 x 192."""
+
+    scenes = "rooms"
+    options: ClassVar[dict[str, Any]] = {"frames": (96, 8, 16), "meshes": "built-in", "size": (384, 192)}

@@ -1,22 +1,20 @@
-"""The networks as mmdet3d detectors."""
+"""What the mmdet3d detectors share."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import torch
 from mmdet3d.models import Base3DDetector
 from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample
 from mmengine.model import BaseDataPreprocessor
-from mmengine.structures import InstanceData
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.models.cache import FeatureCache
-from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.models.network import Network
 from panoomni.models.structures import Panorama
-from panoomni.plugin.samples import sample_targets, to_instances
 
 Inputs = Mapping[str, Sequence[Tensor]]
 
@@ -31,45 +29,45 @@ class ERPDataPreprocessor(BaseDataPreprocessor):
         return {"inputs": {"imgs": images}, "data_samples": data.get("data_samples")}
 
 
-@MODELS.register_module()
-class OmniAct3D(Base3DDetector):
-    """`OmniAct3DNetwork` as a detector.
+class StagedDetector(Base3DDetector):
+    """A `Network` as a detector, of which one part trains at a time.
 
     Args:
-        detector, erga, varc, aghe: The configs of its parts. The last three may be None.
+        train_cfg: `stage` names the part that trains. `StagedRunner` sets it.
         cache: The arguments of a `FeatureCache`, or None for no cache.
-        train_cfg: `stage` names the one part that trains. `StagedRunner` sets it.
-        test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
+
+    Attributes:
+        ready_parts: Parts that need no training as configured, whose stages are passed over unless asked for.
     """
+
+    ready_parts: tuple[str, ...] = ()
 
     def __init__(
         self,
-        detector: Mapping[str, Any],
-        erga: Mapping[str, Any] | None = None,
-        varc: Mapping[str, Any] | None = None,
-        aghe: Mapping[str, Any] | None = None,
+        network: Network,
+        train_cfg: Mapping[str, Any] | None,
         cache: Mapping[str, Any] | None = None,
-        train_cfg: Mapping[str, Any] | None = None,
-        test_cfg: Mapping[str, Any] | None = None,
         data_preprocessor: Mapping[str, Any] | None = None,
         init_cfg: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__(data_preprocessor or {"type": "ERPDataPreprocessor"}, init_cfg)
-        self.network = OmniAct3DNetwork(MODELS.build, detector, erga, varc, aghe, **(test_cfg or {}))
+        self.network = network
         self.cache = None if cache is None else FeatureCache(**cache)
         self.stage: str | None = (train_cfg or {}).get("stage")
         if self.stage is not None:
             self.network.requires_grad_(False)
             self.network.part(self.stage).requires_grad_(True)
 
-    def train(self, mode: bool = True) -> "OmniAct3D":
+    def train(self, mode: bool = True) -> "StagedDetector":
         """Only the stage's part leaves eval mode, so that the frozen ones act as they will at test time."""
         super().train(mode)
         for name, part in self.network.named_children():
             part.train(mode and name == self.stage)
         return self
 
-    def _panoramas(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> list[Panorama]:
+    def _panoramas(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None) -> list[Panorama]:
+        if not samples:
+            return [Panorama(image, ERPCamera()) for image in inputs["imgs"]]
         for sample in samples:
             if tuple(sample.classes) != self.network.classes:
                 raise PanoOmniError(
@@ -82,25 +80,14 @@ class OmniAct3D(Base3DDetector):
     def loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         """The stage's losses, averaged over the batch."""
         if self.stage is None:
-            raise PanoOmniError("OmniAct3D trains one part at a time. Set runner_type='StagedRunner' and `stages`.")
-        pairs = zip(self._panoramas(inputs, samples), samples, strict=True)
-        losses = [self.network.loss(self.stage, panorama, sample_targets(one), self.cache) for panorama, one in pairs]
-        return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]}
-
-    def predict(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> Sequence[Det3DDataSample]:
-        """The samples with `pred_instances_3d`, in LiDAR boxes, and the 2D `proposals`. Their labels are not read."""
-        results = [self.network.detect(panorama, self.cache) for panorama in self._panoramas(inputs, samples)]
-        for sample, (_, proposed) in zip(samples, results, strict=True):
-            sample.proposals = InstanceData(
-                regions=proposed.regions, scores=proposed.cues[:, 0], labels=proposed.labels
+            raise PanoOmniError(
+                f"{self.network.method} trains one part at a time. Set runner_type='StagedRunner' and `stages`."
             )
-        return self.add_pred_to_datasample(samples, [to_instances(found) for found, _ in results])
+        return self._loss(inputs, samples)
 
-    def extract_feat(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None = None) -> list[Tensor]:
-        """Each image's memory M0 (C, rows, columns). With no samples, the images are whole spheres."""
-        cameras = [sample.erp_camera for sample in samples] if samples else [ERPCamera()] * len(inputs["imgs"])
-        return [self.network.detector.encode(Panorama(*pair))[1] for pair in zip(inputs["imgs"], cameras, strict=True)]
+    @abstractmethod
+    def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]: ...
 
     def _forward(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None = None) -> tuple[Tensor, ...]:
-        cameras = [sample.erp_camera for sample in samples] if samples else [ERPCamera()] * len(inputs["imgs"])
-        return tuple(self.network(Panorama(*pair)).boxes for pair in zip(inputs["imgs"], cameras, strict=True))
+        panoramas = self._panoramas(inputs, samples)
+        return tuple(self.network(panorama).boxes for panorama in panoramas)

@@ -14,7 +14,7 @@ from panoomni.plugin.datasets import innermost_dataset
 
 
 def resolve_from_labels(cfg: Any) -> Any:
-    """A copy of `cfg` with `model.detector.classes` and `priors` written out. What the config itself gives stands.
+    """A copy of `cfg` with `model.detector.classes`, and OmniAct3D's `priors`, written out. What it gives stands.
 
     A checkpoint in `load_from` brings its own, so that testing needs no training data.
     """
@@ -22,23 +22,24 @@ def resolve_from_labels(cfg: Any) -> Any:
         return cfg
     cfg = copy.deepcopy(cfg)
     detector, given = cfg.model.detector, cfg.model.detector.get("priors") or {}
+    takes_priors = cfg.model.type == "OmniAct3D"
     if cfg.get("load_from"):
         trained = read_checkpoint(cfg.load_from)["meta"]["panoomni"]["spec"]["detector"]
-        classes, found = detector.get("classes") or trained["classes"], trained["priors"]
+        classes, found = detector.get("classes") or trained["classes"], trained.get("priors") or {}
     else:
         dataset = DATASETS.build({**innermost_dataset(cfg.train_dataloader), "lazy_init": True, "pipeline": []})
         metainfo, records = read_infos(dataset.ann_file, dataset.remedy)
         classes = detector.get("classes") or dataset.metainfo.get("classes") or list(metainfo["categories"])
         found = measure_classes(metainfo["categories"], records)
-        if unseen := [
-            name for name in classes if not (name in found or name in BUILT_IN or "size_m" in given.get(name, ()))
-        ]:
+        sized = [*BUILT_IN, *(name for name in given if "size_m" in given[name])] if takes_priors else []
+        if unseen := [name for name in classes if name not in found and name not in sized]:
             raise PanoOmniError(
                 f"{dataset.ann_file} has no box of the class '{unseen[0]}' to learn from. Label some in the training "
                 "split, or list the classes that you want in model.detector.classes."
             )
     detector.classes = list(classes)
-    detector.priors = {name: {**found.get(name, {}), **given.get(name, {})} for name in classes}
+    if takes_priors:
+        detector.priors = {name: {**found.get(name, {}), **given.get(name, {})} for name in classes}
     for name in ("train", "val", "test"):
         if loader := cfg.get(f"{name}_dataloader"):
             settings = innermost_dataset(loader)

@@ -59,9 +59,9 @@ class StagedRunner(PanoRunner):
         parts = [network.part(name) for name, changes in self.cfg.stages.items() if changes is not None]
         # The model's order, because mmengine sorts the keys of a config that it saves.
         order = [name for name, part in network.named_children() if part in parts]
-        only = self.cfg.get("only_stages") or order
+        only = self.cfg.get("only_stages") or [name for name in order if name not in self.detector.ready_parts]
         only = [only] if isinstance(only, str) else only
-        if not order or set(only) - set(order):
+        if not only or set(only) - set(order):
             raise PanoOmniError(f"Cannot run the stages {list(only)}: the config's `stages` are {order}.")
         names, start = [name for name in order if name in only], self._load_from
         if start:
@@ -81,7 +81,8 @@ class StagedRunner(PanoRunner):
             if checkpoint := self._last_whole_checkpoint(names[0]):
                 return names, checkpoint, True
         if not start:
-            results = (self._folder(name) / RESULT for name in reversed(order[: order.index(names[0])]))
+            before = [name for name in order[: order.index(names[0])] if name not in self.detector.ready_parts]
+            results = (self._folder(name) / RESULT for name in reversed(before))
             start = next((path for path in results if path.exists()), None)
         return names, self._set_aside(order[order.index(names[0]) :], start), False
 

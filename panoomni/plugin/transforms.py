@@ -19,9 +19,9 @@ from panoomni.geometry.boxes import mirror_boxes, turn_boxes
 from panoomni.geometry.regions import turn_regions
 from panoomni.io.images import read_map, read_rgb
 from panoomni.models.cache import ROLL_STEPS
+from panoomni.models.structures import UNLABELLED
 
 Sample = dict[str, Any]
-UNLABELLED = 255
 _PICTURES = ("img", "depth_map", "semantic_map")
 
 
@@ -104,6 +104,30 @@ class ERPRandomMirror(BaseTransform):
             _move_labels(results, mirror_boxes, lambda regions: regions * regions.new_tensor([-1, 1, 1, 1]))
             results.update({key: cv2.flip(results[key], 1) for key in _PICTURES if key in results})
             results["roll_px"] = -results["roll_px"] % results["img"].shape[1]
+        return results
+
+
+@TRANSFORMS.register_module()
+class ERPRandomBlackout(BaseTransform):
+    """With the chance `prob`, hides the poles as a rig with other latitude limits would. Fixed variants keep theirs.
+
+    Args:
+        prob: The chance.
+        kept_deg: Latitudes that always stay.
+    """
+
+    def __init__(self, prob: float = 0.25, kept_deg: tuple[float, float] = (-45, 20)) -> None:
+        self.prob, self.kept_deg = prob, kept_deg
+
+    def transform(self, results: Sample) -> Sample:
+        if results["variant"] is None and np.random.rand() < self.prob:
+            lat_deg = results["erp_camera"].pixel_angles(len(results["img"]), 1)[1][:, 0].rad2deg().numpy()
+            hidden = (lat_deg < np.random.uniform(-90, self.kept_deg[0])) | (
+                lat_deg > np.random.uniform(self.kept_deg[1], 90)
+            )
+            for key, blank in zip(_PICTURES, (0, 0, UNLABELLED), strict=True):
+                if key in results:
+                    results[key][hidden] = blank
         return results
 
 

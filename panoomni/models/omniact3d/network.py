@@ -1,15 +1,17 @@
 """OmniAct3D whole: the one network behind both `panoomni detect` and the mmdet3d detector."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import states_to_boxes
 from panoomni.geometry.iou import nms_3d
 from panoomni.models.cache import FeatureCache
+from panoomni.models.network import Network, Spec
 from panoomni.models.omniact3d.aghe import AGHE
 from panoomni.models.omniact3d.erga import ERGARay
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
@@ -17,23 +19,19 @@ from panoomni.models.omniact3d.matching import match
 from panoomni.models.omniact3d.varc import VARC
 from panoomni.models.structures import Detections, Panorama, Targets
 
-Spec = Mapping[str, Any]
 
-
-class OmniAct3DNetwork(nn.Module):
+class OmniAct3DNetwork(Network):
     """A frozen detector and the three modules, any of which may be None.
 
     Args:
         build: Makes a module from its spec, a dict with a `type`. Sizes that follow from the detector are filled in.
         detector: The spec of a `FrozenDetector`.
         erga, varc, aghe: The specs of the modules.
-        score_thr: Boxes below this score are dropped.
-        nms_iou_thr: Of boxes of one class that overlap more than this in 3D, the best is kept.
-        max_boxes: The most boxes for one panorama.
-
-    Attributes:
-        spec: Every argument but `build`, with all defaults written out.
+        score_thr, nms_iou_thr, max_boxes: See `Network`.
     """
+
+    method = "OmniAct3D"
+    confident_score = 0.5
 
     def __init__(
         self,
@@ -46,36 +44,13 @@ class OmniAct3DNetwork(nn.Module):
         nms_iou_thr: float = 0.25,
         max_boxes: int = 500,
     ) -> None:
-        super().__init__()
-        self.score_thr, self.nms_iou_thr, self.max_boxes = score_thr, nms_iou_thr, max_boxes
-        self.spec: dict[str, Any] = {"score_thr": score_thr, "nms_iou_thr": nms_iou_thr, "max_boxes": max_boxes}
-
-        def part(name: str, spec: Spec | None, **derived: int) -> Any:
-            if spec is None:
-                return None
-            module = build({**derived, **spec})
-            self.spec[name] = module.resolve_spec({**derived, **spec})
-            return module
-
+        super().__init__(score_thr, nms_iou_thr, max_boxes)
+        part = partial(self._build_part, build)
         self.detector: FrozenDetector[Any] = part("detector", detector)
         memory_dim, query_dim = self.detector.memory_dim, self.detector.query_dim
         self.erga: ERGARay | None = part("erga", erga, in_channels=memory_dim)
         self.varc: VARC | None = part("varc", varc, memory_dim=memory_dim, query_dim=query_dim)
         self.aghe: AGHE | None = part("aghe", aghe, num_classes=len(self.classes))
-
-    @property
-    def classes(self) -> tuple[str, ...]:
-        """Class names, in the order of the labels."""
-        return self.detector.classes
-
-    def part(self, name: str) -> nn.Module:
-        """The part that the stage `name` trains."""
-        parts = dict(self.named_children())
-        if name not in parts:
-            raise PanoOmniError(
-                f"The model has no '{name}' to train, only {', '.join(parts)}. Set stages.{name} to None."
-            )
-        return parts[name]
 
     def _adapt(self, memory: Tensor, panorama: Panorama) -> Tensor:
         if self.erga is None or not self.erga.trained:

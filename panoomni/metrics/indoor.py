@@ -1,0 +1,87 @@
+"""Average precision by 3D IoU, as mmdet3d's `indoor_eval` computes it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from panoomni.geometry.iou import rotated_iou_3d
+from panoomni.geometry.regions import regions_contain
+from panoomni.geometry.sphere import points_to_angles
+from panoomni.models.structures import Detections, Targets
+
+HIT, MISS, EXCUSED = 1, 0, -1
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One frame's detections, judged.
+
+    Attributes:
+        scores, labels: (N,) of the detections.
+        outcomes: (N, thresholds) `HIT`, `MISS` or `EXCUSED`.
+        true_labels: (M,) of the labelled objects.
+    """
+
+    scores: NDArray[np.float32]
+    labels: NDArray[np.int64]
+    outcomes: NDArray[np.int8]
+    true_labels: NDArray[np.int64]
+
+
+def match_frame(found: Detections, targets: Targets, ignored: Tensor, iou_thrs: Sequence[float]) -> Matches:
+    """Judge detections, best first. Each may claim only the box of its class that it overlaps most.
+
+    One that fails is excused if it overlaps an `ignored` box (K, 7) enough, or its middle is in an unlabelled region.
+    """
+    found = found[found.scores.argsort(descending=True, stable=True)]
+    overlaps = rotated_iou_3d(found.boxes[:, None], torch.cat([targets.boxes, ignored])[None])
+    with_truth, with_ignored = overlaps.split([len(targets.boxes), len(ignored)], 1)
+    best, claimed = F.pad(with_truth * (found.labels[:, None] == targets.labels), (0, 1)).max(1)
+    unlabelled = regions_contain(targets.unlabelled, *points_to_angles(found.boxes[:, :3])).any(-1)
+    outcomes = np.full((len(found), len(iou_thrs)), MISS, np.int8)
+    for column, iou_thr in zip(outcomes.T, iou_thrs, strict=True):
+        column[(unlabelled | (with_ignored > iou_thr).any(1)).numpy()] = EXCUSED
+        close = np.flatnonzero((best > iou_thr).numpy())
+        column[close[np.unique(claimed.numpy()[close], return_index=True)[1]]] = HIT
+    return Matches(found.scores.numpy(), found.labels.numpy(), outcomes, targets.labels.numpy())
+
+
+def evaluate(frames: Sequence[Matches], classes: Sequence[str], iou_thrs: Sequence[float]) -> dict[str, float]:
+    """`<class>_AP_0.25`, `<class>_rec_0.25`, `mAP_0.25` and `mAR_0.25`, for each threshold.
+
+    A class with no labelled object has no keys and is left out of the means, which are 0 if no class has one.
+    """
+    scores, labels, outcomes, true_labels = (
+        np.concatenate([getattr(frame, name) for frame in frames])
+        for name in ("scores", "labels", "outcomes", "true_labels")
+    )
+    order, counts = np.argsort(-scores, kind="stable"), np.bincount(true_labels, minlength=len(classes))
+    labels, results = labels[order], {}
+    for column, iou_thr in zip(outcomes[order].T, iou_thrs, strict=True):
+        found = {}
+        for label in np.flatnonzero(counts):
+            hits = column[(labels == label) & (column != EXCUSED)] == HIT
+            precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+            envelope = np.maximum.accumulate(precision[::-1])[::-1]
+            found[classes[label]] = (envelope[hits].sum() / counts[label], hits.sum() / counts[label])
+        for index, (each, mean) in enumerate([("AP", "mAP"), ("rec", "mAR")]):
+            results |= {f"{name}_{each}_{iou_thr:.2f}": float(pair[index]) for name, pair in found.items()}
+            results[f"{mean}_{iou_thr:.2f}"] = float(sum(pair[index] for pair in found.values()) / max(len(found), 1))
+    return results
+
+
+def format_table(results: dict[str, float], classes: Sequence[str], iou_thrs: Sequence[float]) -> str:
+    """The results of `evaluate`, with a line for each class."""
+    columns = [(kind, f"{iou_thr:.2f}") for iou_thr in iou_thrs for kind in ("AP", "rec")]
+    rows = [("class", [f"{kind}@{thr}" for kind, thr in columns])]
+    for name in classes:
+        keys = [f"{name}_{kind}_{thr}" for kind, thr in columns]
+        rows.append((name, [f"{results[key]:.4f}" if key in results else "-" for key in keys]))
+    rows.append(("mean", [f"{results[('mAP_' if kind == 'AP' else 'mAR_') + thr]:.4f}" for kind, thr in columns]))
+    width = max(len(name) for name, _ in rows)
+    return "\n".join(name.ljust(width) + "".join(cell.rjust(10) for cell in cells) for name, cells in rows)

@@ -1,0 +1,148 @@
+"""The Gaussian-guided detection head (the paper's section II-C), in the manner of TR3D."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torchvision.ops import sigmoid_focal_loss
+
+from panoomni.geometry.boxes import box_corners
+from panoomni.geometry.iou import rotated_iou_3d
+from panoomni.models.layers import mean_or_zero, mlp
+from panoomni.models.panogsdet.blocks import ConvPair
+from panoomni.models.panogsdet.gaussians import Gaussians
+from panoomni.models.panogsdet.targets import BACKGROUND, UNSURE
+from panoomni.models.structures import Rows
+from panoomni.ops.voxels import pool, voxelise
+
+_CODE, _PRIOR = 8, 0.01
+_MIN_OWNED_SHARE = 0.25  # of a cell's Gaussians, for it to belong to their box
+
+
+@dataclass(frozen=True)
+class Cells(Rows):
+    """What the head predicts for each cell of foreground Gaussians.
+
+    Attributes:
+        places: (V, 3) the mean of their centres, in metres.
+        codes: (V, 8) boxes as `decode_boxes` reads them.
+        confidences: (V,) logits.
+        class_logits: (V, classes).
+        samples: (V,) each cell's panorama.
+    """
+
+    places: Tensor
+    codes: Tensor
+    confidences: Tensor
+    class_logits: Tensor
+    samples: Tensor
+
+
+def decode_boxes(codes: Tensor) -> Tensor:
+    """Boxes (N, 7) of TR3D's codes (N, 8): the middle, three log extents, and log(w / l) times (sin, cos) of 2 yaw.
+
+    So yaw is known only up to half a turn, and is free for a square box.
+    """
+    first, second, third = codes[:, 3:6].clamp(-6, 4).exp().unbind(-1)
+    sin, cos = codes[:, 6], codes[:, 7] + 1e-6  # neither the angle nor the length has a gradient at zero
+    ratio = torch.hypot(sin, cos).clamp(max=5).exp()
+    length = (first + second) / (1 + ratio)
+    return torch.cat([codes[:, :3], torch.stack([length, ratio * length, third + second, sin.atan2(cos) / 2], -1)], -1)
+
+
+def distance_iou(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """IoU (N,) and distance-IoU (N,) of pairs of boxes (N, 7)."""
+    iou, corners = rotated_iou_3d(boxes, truth), torch.cat([box_corners(boxes), box_corners(truth)], 1)
+    diagonal2 = (corners.amax(1) - corners.amin(1)).square().sum(-1)
+    return iou, iou - (boxes[:, :3] - truth[:, :3]).square().sum(-1) / diagonal2.clamp(min=1e-9)
+
+
+@torch.no_grad()
+def assign(places: Tensor, rows: Tensor, owners: Tensor, boxes: Tensor, most: int) -> tuple[Tensor, Tensor]:
+    """Each cell's owner (V,), and whether (V,) it is one of the `most` of that box's cells nearest its middle.
+
+    Args:
+        places: (V, 3) the cells, in metres.
+        rows: (N,) each Gaussian's cell.
+        owners: (N,) each Gaussian's row of `boxes` (M, 7), or `BACKGROUND` or `UNSURE`.
+    """
+    kinds = len(boxes) - UNSURE
+    votes = (
+        torch.bincount(rows * kinds + owners - UNSURE, minlength=len(places) * kinds).view(len(places), kinds).float()
+    )
+    votes[:, BACKGROUND - UNSURE] *= _MIN_OWNED_SHARE / (1 - _MIN_OWNED_SHARE)
+    cell_owners = votes.argmax(1) + UNSURE
+    owned = cell_owners[:, None] == torch.arange(len(boxes), device=rows.device)
+    distances = torch.where(owned, (places[:, None] - boxes[:, :3]).norm(dim=-1), math.inf)
+    nearest = distances.topk(min(most, len(places)), 0, largest=False).indices
+    return cell_owners, (torch.zeros_like(owned).scatter_(0, nearest, True) & owned).any(1)
+
+
+class DetectionHead(nn.Module):
+    """Pools Gaussians into cells, mixes them in a small sparse U-Net, and gives each a box and a confidence."""
+
+    def __init__(self, in_dim: int, dim: int, num_classes: int, cell_m: float, levels: int) -> None:
+        super().__init__()
+        self.cell_m = cell_m
+        self.embed = nn.Sequential(nn.Linear(in_dim + 7, dim), nn.GELU())
+        self.down = nn.ModuleList(ConvPair(dim, 3) for _ in range(levels))
+        self.coarsen = nn.ModuleList(nn.Linear(dim + 3, dim) for _ in range(levels - 1))
+        self.refine = nn.ModuleList(mlp(dim + 3, dim, dim) for _ in range(levels - 1))
+        last = nn.Linear(dim, _CODE + 1 + num_classes)
+        self.out = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, dim), nn.GELU(), last)
+        with torch.no_grad():
+            last.weight.normal_(std=0.01)
+            last.bias.zero_()[3:6] = torch.tensor([1.0, 0.4, 0.4]).log()
+            last.bias[_CODE] = math.log(_PRIOR / (1 - _PRIOR))
+
+    def forward(self, gaussians: Gaussians) -> tuple[Cells, Tensor]:
+        """The cells, and each Gaussian's row (N,) among them."""
+        voxels, rows = voxelise(gaussians.samples, gaussians.centres, self.cell_m)
+        samples, count = voxels.cells[:, 0], len(voxels)
+        within = 2 * (gaussians.centres / self.cell_m - voxels.cells[rows, 1:]) - 1
+        cues = [gaussians.features, within, gaussians.radii_m / self.cell_m, gaussians.opacities[:, None]]
+        features, skips = pool(self.embed(torch.cat(cues, -1)), rows, count), []
+        for level, convs in enumerate(self.down):
+            features = features + convs(features, voxels)
+            if level < len(self.coarsen):
+                corners = 2.0 * (voxels.cells[:, 1:] & 1) - 1
+                voxels, parents = voxels.coarser()
+                skips.append((features, corners, parents))
+                features = pool(F.gelu(self.coarsen[level](torch.cat([features, corners], -1))), parents, len(voxels))
+        for refine in self.refine:
+            finer, corners, parents = skips.pop()
+            features = finer + refine(torch.cat([features.index_select(0, parents), corners], -1))
+        out, places = self.out(features).float(), pool(gaussians.centres, rows, count)
+        codes = torch.cat([places + out[:, :3], out[:, 3:_CODE]], -1)
+        # The Gaussians' class is the starting point, which the wider view of the head corrects.
+        class_logits = (pool(gaussians.probs[:, :-1], rows, count) + 1e-4).log() + out[:, _CODE + 1 :]
+        return Cells(places, codes, out[:, _CODE], class_logits, samples), rows
+
+
+def head_losses(
+    cells: Cells, owners: Tensor, positive: Tensor, truth: Sequence[Tensor], iou_aware: bool
+) -> dict[str, Tensor]:
+    """The losses of cells with `owners` (V,) and `positive` (V,) from `assign`, given boxes (M, 7) and labels (M,).
+
+    With `iou_aware`, a positive's confidence aims at its box's IoU, and otherwise at 1.
+    """
+    boxes, labels = truth
+    iou, diou = distance_iou(decode_boxes(cells.codes[positive]), boxes[owners[positive]])
+    if iou_aware:
+        goals = torch.zeros_like(cells.confidences).masked_scatter(positive, iou.detach())
+        errors = F.binary_cross_entropy_with_logits(cells.confidences, goals, reduction="none")
+        errors = errors * (cells.confidences.sigmoid() - goals).square()
+    else:
+        errors = sigmoid_focal_loss(cells.confidences, positive.float())
+    owned = owners >= 0
+    class_errors = F.cross_entropy(cells.class_logits[owned], labels[owners[owned]], reduction="none")
+    # Each box counts once, however many cells it has.
+    class_errors = class_errors / torch.bincount(owners[owned], minlength=1)[owners[owned]]
+    return {
+        "loss_box": mean_or_zero(1 - diou),
+        "loss_confidence": (errors * (owners != UNSURE)).sum() / max(len(iou), 1),
+        "loss_class": class_errors.sum() / max(len(boxes), 1),
+    }

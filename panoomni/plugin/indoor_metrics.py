@@ -1,0 +1,103 @@
+"""The indoor metrics as mmengine evaluators, and the report that says what they were measured on."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mmdet3d.registry import HOOKS, METRICS
+from mmengine.dist import is_main_process
+from mmengine.evaluator import BaseMetric
+from mmengine.hooks import Hook
+from mmengine.logging import print_log
+
+from panoomni.errors import PanoOmniError
+from panoomni.metrics import depth, indoor
+from panoomni.models.structures import Detections, Targets
+from panoomni.paths import atomic_write
+from panoomni.plugin.datasets import innermost_dataset
+from panoomni.plugin.samples import from_lidar_boxes
+
+REPORT_VERSION = 1
+
+
+@METRICS.register_module()
+class PanoIndoorMetric(BaseMetric):
+    """`panoomni.metrics.indoor.evaluate` at each 3D IoU in `iou_thr`. It has the keys of mmdet3d's `IndoorMetric`."""
+
+    default_prefix = ""
+
+    def __init__(
+        self, iou_thr: float | Sequence[float] = (0.25, 0.5), collect_device: str = "cpu", prefix: str | None = None
+    ) -> None:
+        super().__init__(collect_device, prefix)
+        self.iou_thrs = list(iou_thr) if isinstance(iou_thr, Sequence) else [iou_thr]
+
+    def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Judge each sample's predictions."""
+        for sample in data_samples:
+            found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
+            boxes, true_boxes, ignored = (
+                from_lidar_boxes(part["bboxes_3d"]).cpu() for part in (found, truth, sample["ignored_instances"])
+            )
+            detections = Detections(boxes, found["scores_3d"].cpu().float(), found["labels_3d"].cpu())
+            targets = Targets(true_boxes, truth["labels_3d"].cpu(), sample["unlabelled_regions"].cpu())
+            self.results.append(indoor.match_frame(detections, targets, ignored, self.iou_thrs))
+
+    def compute_metrics(self, results: Sequence[indoor.Matches]) -> dict[str, float]:
+        """Score what `process` kept on every rank."""
+        classes = self.dataset_meta["classes"]
+        scores = indoor.evaluate(results, classes, self.iou_thrs)
+        kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
+        print_log(f"On {len(results)} {kind}:\n{indoor.format_table(scores, classes, self.iou_thrs)}", "current")
+        return scores
+
+
+@METRICS.register_module()
+class PanoDepthMetric(BaseMetric):
+    """`depth/AbsRel`, `depth/RMSE` and `depth/delta1`, as means over the panoramas that have any true range."""
+
+    default_prefix = "depth"
+
+    def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Measure each sample's errors."""
+        for sample in data_samples:
+            if "gt_depth_map" not in sample:
+                raise PanoOmniError("PanoDepthMetric needs true depth. Put LoadERPMaps in the test pipeline.")
+            predicted = sample.get("pred_depth_map")
+            self.results.append(None if predicted is None else depth.depth_errors(predicted, sample["gt_depth_map"]))
+
+    def compute_metrics(self, results: Sequence[Mapping[str, float] | None]) -> dict[str, float]:
+        """The means, or nothing if no range was predicted or none is known."""
+        measured = [errors for errors in results if errors is not None]
+        return {key: fmean(errors[key] for errors in measured) for key in depth.KEYS} if measured else {}
+
+
+@HOOKS.register_module()
+class ReportHook(Hook):
+    """Writes PanoGSDet's latest scores, with what they depend on, to `report_val.json` or `report_test.json`."""
+
+    def after_val_epoch(self, runner: Any, metrics: Mapping[str, float] | None = None) -> None:
+        self._write(runner, "val", metrics or {})
+
+    def after_test_epoch(self, runner: Any, metrics: Mapping[str, float] | None = None) -> None:
+        self._write(runner, "test", metrics or {})
+
+    def _write(self, runner: Any, loop: str, metrics: Mapping[str, float]) -> None:
+        if not is_main_process():
+            return
+        dataset = getattr(runner, f"{loop}_dataloader").dataset
+        report = {
+            "format_version": REPORT_VERSION,
+            "info_file": Path(innermost_dataset(runner.cfg[f"{loop}_dataloader"])["ann_file"]).name,
+            "panoramas": len(dataset),
+            **{key: dataset.metainfo.get(key) for key in ("dataset", "split", "rendered", "lighting", "min_pixels")},
+            "depth_source": runner.detector.depth_source,
+            "seed": runner.seed,
+            "metrics": dict(metrics),
+        }
+        path = Path(runner.work_dir, f"report_{loop}.json")
+        with atomic_write(path) as partial:
+            partial.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+        print_log(f"The report is {path}", "current")

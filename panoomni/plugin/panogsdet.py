@@ -1,0 +1,108 @@
+"""PanoGSDet as an mmdet3d detector."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from mmdet3d.registry import MODELS
+from mmdet3d.structures import Det3DDataSample
+from mmengine.logging import print_log
+from torch import Tensor
+
+from panoomni.errors import PanoOmniError
+from panoomni.models.panogsdet import PanoGSDetNetwork, RoomTargets
+from panoomni.plugin.checkpoints import load_depth_weights
+from panoomni.plugin.detectors import Inputs, StagedDetector
+from panoomni.plugin.samples import sample_targets, to_instances
+
+
+def _true_range(sample: Det3DDataSample) -> Tensor:
+    if "gt_depth_map" not in sample:
+        raise PanoOmniError(
+            "This needs the dataset's depth maps. Put LoadERPMaps in the pipeline or, if it has none, set "
+            "model.range_source='predicted' and model.depth_from."
+        )
+    return sample.gt_depth_map
+
+
+@MODELS.register_module()
+class PanoGSDet(StagedDetector):
+    """`PanoGSDetNetwork` as a detector. It never uses the camera's height.
+
+    Args:
+        depth, detector: The configs of its parts.
+        range_source: `predicted` by the depth network, or `given` by the dataset's depth maps.
+        depth_from: Weights for the depth network, in place of its stage: a model file, `panogsdet` for the shipped
+            one, or a checkpoint of PanoFormer's authors.
+        train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink, and `given_share`,
+            the share of panoramas that get their true range although `range_source` is `predicted`.
+        test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
+        **kwargs: Those of `StagedDetector`.
+    """
+
+    network: PanoGSDetNetwork
+
+    def __init__(
+        self,
+        depth: Mapping[str, Any],
+        detector: Mapping[str, Any],
+        range_source: str = "predicted",
+        depth_from: str | None = None,
+        train_cfg: Mapping[str, Any] | None = None,
+        test_cfg: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if range_source not in ("predicted", "given"):
+            raise PanoOmniError(f"model.range_source is '{range_source}'. Choose predicted or given.")
+        super().__init__(PanoGSDetNetwork(MODELS.build, depth, detector, **(test_cfg or {})), train_cfg, **kwargs)
+        self.range_given, self.depth_from = range_source == "given", depth_from
+        self.scale_jitter, self.given_share = (
+            (train_cfg or {}).get(key, 0.0) for key in ("scale_jitter", "given_share")
+        )
+        if depth_from:
+            self.ready_parts = ("depth",)
+
+    @property
+    def depth_source(self) -> str:
+        """Where the range comes from, for a report."""
+        return "dataset" if self.range_given and self.stage != "depth" else type(self.network.depth).__name__
+
+    def init_weights(self) -> None:
+        """Load `depth_from`. Only training calls this, and a checkpoint that it then loads has the last word."""
+        if self.depth_from:
+            load_depth_weights(self.network, self.depth_from)
+            print_log(f"The depth network is from {self.depth_from}", "current")
+
+    def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
+        panoramas = self._panoramas(inputs, samples)
+        if self.stage == "depth":
+            return self.network.depth_loss(panoramas, [_true_range(sample) for sample in samples], self.cache)
+        given = [_true_range(one) if self.range_given or torch.rand(()) < self.given_share else None for one in samples]
+        targets = [
+            RoomTargets(
+                **vars(sample_targets(one)), range_m=one.get("gt_depth_map"), semantic=one.get("gt_semantic_map")
+            )
+            for one in samples
+        ]
+        return self.network.detection_loss(panoramas, given, targets, self.cache, self.scale_jitter)
+
+    def predict(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> Sequence[Det3DDataSample]:
+        """The samples with `pred_instances_3d`, in LiDAR boxes, and any predicted range (H, W) as `pred_depth_map`.
+
+        In the stage `depth` they have the range alone.
+        """
+        panoramas = self._panoramas(inputs, samples)
+        if self.stage == "depth":
+            for sample, range_m in zip(samples, self.network.estimate_range(panoramas, self.cache), strict=True):
+                sample.pred_depth_map = range_m
+            return samples
+        given = [_true_range(sample) if self.range_given else None for sample in samples]
+        rooms = self.network.describe(panoramas, given, self.cache)
+        for sample, room in zip(samples, rooms, strict=True):
+            if not self.range_given:
+                sample.pred_depth_map = room.range_map()
+        return self.add_pred_to_datasample(samples, [to_instances(room.found) for room in rooms])
+
+    def extract_feat(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None = None) -> Tensor:
+        """The depth network's features (B, C, h, w). With no samples, the images are whole spheres."""
+        return self.network.depth.encode(self._panoramas(inputs, samples))
