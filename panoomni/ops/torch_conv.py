@@ -9,7 +9,7 @@ from torch import Tensor
 
 from panoomni.ops.voxels import Voxels
 
-_BLOCK = 256  # pairs that share an offset, and so one matrix of the batched product
+_MAX_BLOCK = 256  # pairs that share an offset, and so one matrix of the batched product
 _CHUNK_PAIRS = {"cpu": 1 << 16, "other": 1 << 20}  # bounds memory; a CPU is fastest within its cache
 
 
@@ -19,8 +19,8 @@ class _Chunk:
 
     Attributes:
         offsets: (B,) each block's offset.
-        sources: (B * _BLOCK,) the voxel that each pair reads.
-        targets: (B * _BLOCK,) the voxel that it adds to, or V for padding.
+        sources: (B * block,) the voxel that each pair reads.
+        targets: (B * block,) the voxel that it adds to, or V for padding.
         order, starts: The real pairs sorted by target, and where each voxel's begin (V,).
     """
 
@@ -31,7 +31,7 @@ class _Chunk:
     starts: Tensor
 
     def gather(self, values: Tensor, rows: Tensor) -> Tensor:
-        return values.index_select(0, rows).view(len(self.offsets), _BLOCK, -1)
+        return values.index_select(0, rows).view(len(self.offsets), -1, values.shape[1])
 
     def add_up(self, products: Tensor) -> Tensor:
         return F.embedding_bag(self.order, products.flatten(0, 1), self.starts, mode="sum")
@@ -42,18 +42,20 @@ def _plan(voxels: Voxels, kernel: int) -> list[_Chunk]:
     offsets, near = (table >= 0).nonzero().unbind(1)
     far, near = table[offsets, near], near.int()
     counts = torch.bincount(offsets, minlength=volume // 2)
-    blocks = (counts + _BLOCK - 1) // _BLOCK
-    padding = blocks * _BLOCK - counts
+    # Each offset's last block is padded, so few pairs get small blocks.
+    block = min(max(1 << (len(near) // (2 * volume)).bit_length(), 16), _MAX_BLOCK)
+    blocks = (counts + block - 1) // block
+    padding = blocks * block - counts
     slots = torch.arange(len(near), device=near.device) + (padding.cumsum(0) - padding)[offsets]
     block_offsets = torch.repeat_interleave(blocks)
-    sources, targets = (near.new_full((2, len(block_offsets) * _BLOCK), fill) for fill in (0, len(voxels)))
+    sources, targets = (near.new_full((2, len(block_offsets) * block), fill) for fill in (0, len(voxels)))
     sources[:, slots], targets[:, slots] = torch.stack([far, near]), torch.stack([near, far])
     block_offsets = torch.cat([block_offsets, volume - 1 - block_offsets])
     # Each chunk also costs a pass over all voxels, so it grows with them.
-    step = max(_CHUNK_PAIRS.get(near.device.type, _CHUNK_PAIRS["other"]), 2 * len(voxels)) // _BLOCK
+    step = max(_CHUNK_PAIRS.get(near.device.type, _CHUNK_PAIRS["other"]), 2 * len(voxels)) // block
     every, chunks = torch.arange(len(voxels), device=near.device, dtype=torch.int), []
     for first in range(0, len(block_offsets), step):
-        read, written = (rows.view(-1, _BLOCK)[first : first + step].flatten() for rows in (sources, targets))
+        read, written = (rows.view(-1, block)[first : first + step].flatten() for rows in (sources, targets))
         ranked, order = written.sort(stable=True)
         real = order[ranked < len(voxels)]
         chunks.append(

@@ -34,8 +34,9 @@ def project(centres: Tensor, covariances: Tensor, rotations: Tensor, face_px: in
     slopes, half = local[:, :2] / local[:, 2:], face_px / 2
     jacobians = rotations[:, :2] - slopes.clamp(-_MAX_SLOPE, _MAX_SLOPE)[..., None] * rotations[:, 2:]
     jacobians = jacobians * (half / local[:, 2, None, None])
-    flat = jacobians @ covariances @ jacobians.mT
-    return half * (slopes + 1), torch.stack([flat[:, 0, 0] + BLUR_PX2, flat[:, 0, 1], flat[:, 1, 1] + BLUR_PX2], -1)
+    (across, down), (mapped_across, mapped_down) = jacobians.unbind(1), (jacobians @ covariances).unbind(1)
+    spreads = torch.stack([mapped_across * across, mapped_across * down, mapped_down * down], 1).sum(-1)
+    return half * (slopes + 1), spreads + spreads.new_tensor([BLUR_PX2, 0, BLUR_PX2])
 
 
 def _ellipses(means: Tensor, spreads: Tensor, opacities: Tensor) -> Tensor:

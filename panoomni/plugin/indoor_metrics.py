@@ -33,6 +33,7 @@ class PanoIndoorMetric(BaseMetric):
     ) -> None:
         super().__init__(collect_device, prefix)
         self.iou_thrs = list(iou_thr) if isinstance(iou_thr, Sequence) else [iou_thr]
+        self.matches: Sequence[indoor.Matches] = ()  # of the latest evaluation, for the report
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Judge each sample's predictions."""
@@ -47,7 +48,7 @@ class PanoIndoorMetric(BaseMetric):
 
     def compute_metrics(self, results: Sequence[indoor.Matches]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
-        classes = self.dataset_meta["classes"]
+        classes, self.matches = self.dataset_meta["classes"], results
         scores = indoor.evaluate(results, classes, self.iou_thrs)
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(results)} {kind}:\n{indoor.format_table(scores, classes, self.iou_thrs)}", "current")
@@ -97,7 +98,12 @@ class ReportHook(Hook):
             "seed": runner.seed,
             "metrics": dict(metrics),
         }
+        # Each frame's verdicts let two tests be compared frame by frame.
+        for metric in runner.test_evaluator.metrics if loop == "test" else ():
+            if isinstance(metric, PanoIndoorMetric):
+                frames = [{name: values.tolist() for name, values in vars(one).items()} for one in metric.matches]
+                report |= {"classes": list(dataset.metainfo["classes"]), "iou_thrs": metric.iou_thrs, "frames": frames}
         path = Path(runner.work_dir, f"report_{loop}.json")
         with atomic_write(path) as partial:
-            partial.write_text(json.dumps(report, indent=1) + "\n", encoding="utf-8")
+            partial.write_text(json.dumps(report) + "\n", encoding="utf-8")
         print_log(f"The report is {path}", "current")

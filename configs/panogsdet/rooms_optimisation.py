@@ -1,0 +1,5 @@
+# Table IV, third row: optimisation alone, from coloured points of a fixed size.
+_base_ = ["rooms.py"]
+work_dir = "work_dirs/panogsdet_rooms_optimisation"
+
+model = dict(depth_from="panogsdet", detector=dict(lifting=False))

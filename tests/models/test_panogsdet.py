@@ -1,0 +1,218 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+from helpers import assert_same_boxes, fit
+from rooms import room, small_panogsdet
+from scipy.spatial.transform import Rotation
+
+from panoomni.geometry.boxes import turn_boxes
+from panoomni.geometry.camera import ERPCamera
+from panoomni.metrics import indoor
+from panoomni.models.cache import FeatureCache
+from panoomni.models.model_file import load_model, save_model
+from panoomni.models.panogsdet import RoomTargets
+from panoomni.models.panogsdet.head import Cells, assign, decode_boxes, distance_iou
+from panoomni.models.panogsdet.selection import merge_cells, suppress_cells
+from panoomni.models.panogsdet.surface import find_surface, floor_heights
+from panoomni.models.panogsdet.targets import BACKGROUND, UNSURE, cube_loss, label_pixels
+from panoomni.models.structures import UNLABELLED, Panorama
+
+TABLE_IV = [dict(lifting=lifting, blocks=blocks) for lifting in (False, True) for blocks in (0, 1)]
+cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def gaussians_of(network, seed=0):
+    panorama, targets = room(seed)
+    return network.describe([panorama], [targets.range_m])[0].gaussians
+
+
+def losses_of(network, rooms, cache=None):
+    panoramas, targets = zip(*rooms, strict=True)
+    return network.detection_loss(panoramas, [one.range_m for one in targets], targets, cache)
+
+
+@pytest.fixture(scope="module")
+def overfitted(tmp_path_factory):
+    torch.manual_seed(0)
+    network, cache = small_panogsdet(dropout=0.0, grid_rows=40), FeatureCache(tmp_path_factory.mktemp("features"))
+    fit(network.detector, lambda step: losses_of(network, [room(step % 8)], cache), 640, lr=5e-3)
+    return network
+
+
+def test_it_overfits_eight_rooms(overfitted):
+    frames = [
+        indoor.match_frame(overfitted(panorama, targets.range_m), targets, torch.zeros(0, 7), [0.25])
+        for panorama, targets in map(room, range(8))
+    ]
+    score = indoor.evaluate(frames, overfitted.classes, [0.25])["mAP_0.25"]
+    print(f"mAP@0.25 on the eight rooms: {score:.3f}")
+    assert score >= 0.9
+
+
+def test_a_batch_gives_each_room_what_it_gets_alone_and_the_model_file_the_same(overfitted, tmp_path):
+    save_model(overfitted, tmp_path / "model.safetensors")
+    loaded, (panoramas, targets) = load_model(tmp_path / "model.safetensors"), zip(room(0), room(1), strict=True)
+    together = overfitted.describe(panoramas, [one.range_m for one in targets])
+    for both, panorama, one in zip(together, panoramas, targets, strict=True):
+        alone = loaded(panorama, one.range_m)
+        assert len(alone) > 2 and len(both.gaussians) == 40 * 80
+        assert_same_boxes(both.found.boxes[:3], alone.boxes[:3], 1e-3)
+
+
+def test_a_roll_turns_the_boxes():
+    network, (panorama, targets) = small_panogsdet(lifting=False, foreground_thr=0.0), room(0)
+    network.score_thr, network.detector.merge_boxes = 0, False
+    turn_rad = float(find_surface(targets.range_m[None], True).turns_rad)
+    shift_px = 8 if turn_rad > 0 else -8  # toward the middle of the quarter turn within which walls are aligned
+    before = network(panorama, targets.range_m)
+    after = network(Panorama(panorama.image.roll(shift_px, -1), panorama.camera), targets.range_m.roll(shift_px, -1))
+    assert_same_boxes(turn_boxes(before.boxes[:3], -math.tau * shift_px / 256), after.boxes[:3], 0.01)
+
+
+def test_lifting_puts_one_bounded_gaussian_on_each_pixel_with_a_range():
+    network, (panorama, _) = small_panogsdet(blocks=0, max_radius_m=0.05), room(0)
+    range_m = 1 + torch.rand(32, 64)
+    range_m[0], range_m[1], range_m[2], range_m[3] = 0, math.nan, math.inf, -1
+    gaussians = network.describe([panorama], [range_m])[0].gaussians
+    points = (ERPCamera().pixel_rays(32, 64) * range_m[..., None])[4:].flatten(0, 1)
+    torch.testing.assert_close(gaussians.centres, points)
+    torch.testing.assert_close(gaussians.probs.sum(-1), torch.ones(len(points)))
+    assert 0 < gaussians.radii_m.min() < gaussians.radii_m.max() < 0.05 and gaussians.angles_rad.abs().max() <= math.pi
+
+
+def test_covariances_follow_the_euler_angles_and_turn_with_the_room():
+    gaussians = gaussians_of(small_panogsdet())[:50]
+    gaussians = replace(gaussians, angles_rad=6 * torch.rand(50, 3) - 3, radii_m=torch.rand(50, 3))
+    rotations = Rotation.from_euler("z", 0.7) * Rotation.from_euler("xyz", gaussians.angles_rad.numpy())
+    axes = torch.from_numpy(rotations.as_matrix()).float()
+    wanted = axes @ gaussians.radii_m.square().diag_embed() @ axes.mT
+    torch.testing.assert_close(gaussians.turned(torch.tensor([0.7])).covariances(), wanted)
+
+
+@pytest.mark.parametrize(("halve", "radius_m", "angle_rad"), [(False, 0.045, 0.7), (True, 0.0225, 0.35)])
+def test_a_block_moves_by_half_its_ranges_at_most_and_averages_the_class(halve, radius_m, angle_rad):
+    network = small_panogsdet(halve_covariance=halve, angle_step_rad=0.4)
+    block, before = network.detector.blocks[0], gaussians_of(network)
+    before = replace(before, radii_m=0 * before.radii_m + 0.02, angles_rad=0 * before.radii_m + 0.5)
+    block.steps[-1].bias.data.fill_(50)
+    block.classes.bias.data[0] = 50
+    after = block(before)
+    torch.testing.assert_close(after.centres, before.centres + 0.1)
+    torch.testing.assert_close(after.probs[:, 0], (before.probs[:, 0] + 1) / 2)
+    assert torch.allclose(after.radii_m, torch.tensor(radius_m)) and torch.allclose(
+        after.angles_rad, torch.tensor(angle_rad)
+    )
+
+
+def test_the_semantic_loss_alone_reaches_every_parameter_of_the_gaussians():
+    network, (panorama, targets) = small_panogsdet(), room(0)
+    gaussians, names = gaussians_of(network), ("centres", "radii_m", "angles_rad", "opacities", "probs")
+    leaves = [getattr(gaussians, name).requires_grad_() for name in names]
+    classes = label_pixels(targets, panorama.camera, targets.range_m, 11)[1]
+    grads = torch.autograd.grad(cube_loss(network.detector.render(gaussians, 1), classes[None], 0.5), leaves)
+    assert all(grad.isfinite().all() and grad.abs().sum() > 0 for grad in grads)
+
+
+def test_the_cube_loss_is_bce_on_the_labelled_pixels():
+    classes = torch.full((1, 16, 32), UNLABELLED)
+    faces = torch.tensor([0.2, 0.7]).expand(1, 6, 4, 4, 2)
+    assert cube_loss(faces, classes, 0) == 0
+    classes[:, 8:] = 1
+    assert cube_loss(faces, classes, 0) == pytest.approx(-math.log(0.8) - math.log(0.7), abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_floor_and_the_walls_are_found(seed):
+    panorama, targets = room(seed)
+    assert float(floor_heights(targets.range_m[None])) == pytest.approx(-panorama.camera.height_m, abs=0.01)
+    surface = find_surface(targets.range_m[None], True)
+    assert surface.normals.abs().amax(-1).median() > 0.9999 and (surface.normals * surface.rays).sum(-1).max() <= 0
+    assert (surface.normals[0, 50:64].abs().amax(-1) > 0.999).float().mean() > 0.6
+
+
+def test_boxes_alone_give_nearly_the_semantic_map_even_with_a_wrong_range():
+    panorama, targets = room(1)
+    owners, classes = label_pixels(targets, panorama.camera, 2 * targets.range_m, 11)
+    assert (classes == targets.semantic).all() and (targets.labels[owners[owners >= 0]] == classes[owners >= 0]).all()
+    assert (owners >= 0).sum() > 0.95 * (classes < 11).sum()
+    bare = RoomTargets(targets.boxes, targets.labels, torch.tensor([[0, 4.0, 1.4, 1.6]]))
+    owners, guessed = label_pixels(bare, panorama.camera, 1.08 * targets.range_m, 11)
+    assert (guessed == classes)[classes < 11].float().mean() > 0.8 and (guessed == classes).float().mean() > 0.85
+    assert (owners[:5] == UNSURE).all() and (guessed[:5] == UNLABELLED).all()
+
+
+def test_boxes_decode_and_compare_as_worked_out_on_paper():
+    codes = torch.tensor([[1, 2, 3, math.log(2), 0, math.log(0.5), math.log(2), 0]])
+    assert_same_boxes(decode_boxes(codes), torch.tensor([[1, 2, 3, 1, 2, 1.5, math.pi / 4]]))
+    zero = torch.zeros(1, 8, requires_grad=True)
+    assert torch.autograd.grad(decode_boxes(zero).sum(), zero)[0].isfinite().all()
+    iou, diou = distance_iou(torch.tensor([[0, 0, 0, 2, 2, 2, 0.0]]), torch.tensor([[0, 0, 1, 2, 2, 2, 0.0]]))
+    assert (float(iou), float(diou)) == pytest.approx((1 / 3, 1 / 3 - 1 / 17))
+
+
+def test_a_box_takes_its_own_cells_nearest_its_middle():
+    places, rows = torch.tensor([[0.3, 0, 0], [0.1, 0, 0], [0.2, 0, 0], [0, 0, 0], [9, 0, 0]]), [0, 1, 2, 2, 3, 4]
+    owners = torch.tensor([0, 0, 0, BACKGROUND, BACKGROUND, UNSURE])
+    cell_owners, positive = assign(places, torch.tensor(rows), owners, torch.tensor([[0, 0, 0, 1, 1, 1, 0.0]]), 2)
+    assert cell_owners.tolist() == [0, 0, 0, BACKGROUND, UNSURE] and positive.tolist() == [0, 1, 1, 0, 0]
+
+
+def test_merging_votes_where_suppression_picks():
+    codes = torch.tensor([[x, 0, 0, 0, 0, 0, 0, 0.0] for x in (0, 0.2, 5)])
+    logits, confidences = torch.tensor([[9.0, -9], [-9, 9], [9, -9]]), torch.tensor([0.8, 0.7, 0.6]).logit()
+    cells = Cells(codes[:, :3], codes, confidences, logits, torch.zeros(3))
+    assert suppress_cells(cells, 0.4, 0.25).boxes[:, 0].tolist() == pytest.approx([0, 0.2, 5])
+    merged, second = merge_cells(cells, 0.4, 0.25), (2 / 3 * 0.49) / (0.64 + 2 / 3 * 0.49)
+    assert merged.boxes[:, 0].tolist() == pytest.approx([5, 0.2 * second], abs=1e-4)
+    assert merged.scores.tolist() == pytest.approx([0.6, 0.8 * (1 - second)], abs=1e-4)
+
+
+@pytest.mark.parametrize("row", TABLE_IV)
+@pytest.mark.parametrize("lack", ["nothing", "depth", "objects", "maps"])
+def test_every_weight_gets_a_finite_gradient_whatever_a_room_lacks(row, lack):
+    network, (panorama, targets) = small_panogsdet(**row), room(0)
+    network.detector.train()
+    range_m = targets.range_m * (lack != "depth")
+    if lack == "objects":
+        targets = replace(targets, boxes=targets.boxes[:0], labels=targets.labels[:0])
+    if lack == "maps":
+        targets = replace(targets, range_m=None, semantic=None)
+    losses = network.detection_loss([panorama], [range_m], [targets], scale_jitter=0.1)
+    assert ("loss_semantic" in losses) == any(row.values()) and len(losses) == 3 + any(row.values())
+    sum(losses.values()).backward()
+    assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.detector.parameters())
+    assert all(weight.grad is None for weight in network.depth.parameters())
+    found = network.eval()(panorama, range_m)
+    assert found.boxes.shape == (len(found), 7) and (len(found) == 0 or not any(row.values()))  # no foreground yet
+
+
+@pytest.mark.parametrize(
+    ("device", "dtype"),
+    [
+        ("cpu", torch.bfloat16),
+        pytest.param("cuda", torch.float16, marks=cuda),
+        pytest.param("cuda", torch.bfloat16, marks=cuda),
+    ],
+)
+def test_mixed_precision_changes_little(device, dtype):
+    network, (panorama, targets) = small_panogsdet(foreground_thr=0.0).to(device), room(0, device)
+
+    def losses():
+        return losses_of(network, [(panorama, targets)]) | network.depth_loss([panorama], [targets.range_m])
+
+    exact = losses()
+    with torch.autocast(device, dtype):
+        rounded, found = losses(), network(panorama)
+    torch.testing.assert_close(rounded, exact, rtol=0.05, atol=0.01)
+    sum(rounded.values()).backward()
+    assert all(weight.grad.isfinite().all() for weight in network.parameters()) and found.boxes.dtype == torch.float32
+
+
+@cuda
+def test_one_set_of_weights_gives_the_same_losses_on_every_back_end():
+    network = small_panogsdet(foreground_thr=0.0)
+    on_cpu = losses_of(network, [room(0), room(1)])
+    on_gpu = losses_of(network.cuda(), [room(0, "cuda"), room(1, "cuda")])
+    torch.testing.assert_close(on_gpu, on_cpu, rtol=0.02, atol=1e-3, check_device=False)
