@@ -9,9 +9,13 @@ demo: env
 	$(BIN)/python tools/train.py configs/omniact3d/quick.py
 	$(BIN)/python tools/test.py configs/omniact3d/quick.py work_dirs/omniact3d_quick/best.pth \
 		--show-dir $(CURDIR)/outputs/demo/quick
+	PATH="$(CURDIR)/$(BIN):$$PATH" tools/dist_train.sh configs/panogsdet/quick.py 2
+	$(BIN)/python tools/test.py configs/panogsdet/quick.py work_dirs/panogsdet_quick/best.pth \
+		--show-dir $(CURDIR)/outputs/demo/quick-rooms --score-thr 0.2
 	@echo
 	@echo "The real panorama:        outputs/demo/vis/hotel_room.jpg.png"
 	@echo "The shapes, just learnt:  outputs/demo/quick/"
+	@echo "The rooms, just learnt:   outputs/demo/quick-rooms/"
 
 test: env
 	$(BIN)/python -m pytest $(ARGS)

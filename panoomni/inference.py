@@ -71,7 +71,8 @@ def detect_file(
         room = network.describe([Panorama(image, camera)], [given], anchor=True)[0]
         found = room.found
         if "depth" in exports:
-            write_depth(out_dir / "depth" / f"{name}.png", room.range_map().cpu().numpy())
+            seen = image.amax(0) > 0 if given is None else 1
+            write_depth(out_dir / "depth" / f"{name}.png", (room.range_map() * seen).cpu().numpy())
         if "ply" in exports:
             write_splats(out_dir / "ply" / f"{name}.ply", room.gaussians)
     else:

@@ -1,6 +1,10 @@
 """Small scenes and networks that several test files use."""
 
 import math
+import os
+import socket
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -95,3 +99,17 @@ def fit(module, losses, steps, lr=3e-3):
         optimiser.step()
         schedule.step()
     module.eval()
+
+
+def launch(script, *arguments, folder, gpus=False):
+    """What a script in tools/ prints. It can import from `folder`."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    path = os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])
+    env = dict(os.environ, PYTHON=sys.executable, PORT=str(port), PYTHONPATH=path)
+    env |= {} if gpus else dict(CUDA_VISIBLE_DEVICES="")
+    command = [ROOT / "tools" / script, *map(str, arguments)]
+    run = subprocess.run(command, env=env, capture_output=True, text=True, timeout=400)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return run.stdout

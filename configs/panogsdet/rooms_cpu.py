@@ -8,7 +8,7 @@ _base_ = [
 work_dir = "work_dirs/panogsdet_rooms_cpu"
 
 model = dict(
-    depth=dict(token_rows=24),
+    depth=dict(token_rows=16),
     detector=dict(classes=_base_.class_names, grid_rows=72, voxel_m=0.12, face_px=36, dim=48, head_dim=64),
     range_source="given",
     cache=dict(max_gb=10),

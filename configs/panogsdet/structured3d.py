@@ -17,6 +17,9 @@ model = dict(
         face_px=128,
         # What we add to the paper is off.
         class_balance=0.0,
+        box_weight=1.0,
+        confidence_weight=1.0,
+        code_weight=0.0,
         iou_aware=False,
         merge_boxes=False,
         align_to_walls=False,

@@ -180,7 +180,7 @@ def test_every_weight_gets_a_finite_gradient_whatever_a_room_lacks(row, lack):
     if lack == "maps":
         targets = replace(targets, range_m=None, semantic=None)
     losses = network.detection_loss([panorama], [range_m], [targets], scale_jitter=0.1)
-    assert ("loss_semantic" in losses) == any(row.values()) and len(losses) == 3 + any(row.values())
+    assert ("loss_semantic" in losses) == any(row.values()) and len(losses) == 4 + any(row.values())
     sum(losses.values()).backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in network.detector.parameters())
     assert all(weight.grad is None for weight in network.depth.parameters())

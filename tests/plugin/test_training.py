@@ -1,13 +1,9 @@
 import json
-import os
 import shutil
-import socket
-import subprocess
-import sys
 
 import pytest
 import torch
-from helpers import ROOT
+from helpers import launch
 from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from safetensors.torch import load_file
@@ -154,15 +150,6 @@ class RankHook(Hook):
     def after_train(self, runner):
         torch.save((self.objects, runner.detector.state_dict()), f"{runner.work_dir}/rank{runner.rank}.pt")
 """
-
-
-def launch(script, *arguments, folder):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    env = dict(os.environ, PYTHON=sys.executable, PORT=str(port), PYTHONPATH=str(folder), CUDA_VISIBLE_DEVICES="")
-    run = subprocess.run([ROOT / "tools" / script, *arguments], env=env, capture_output=True, text=True, timeout=400)
-    assert run.returncode == 0, run.stderr[-3000:]
 
 
 def test_two_ranks_stay_equal_when_one_has_only_empty_frames(config, tmp_path):

@@ -8,7 +8,7 @@ test_cfg = dict(type="TestLoop")
 optim_wrapper = dict(
     type="OptimWrapper",
     optimizer=dict(type="AdamW", lr=2e-3, weight_decay=0.05),
-    clip_grad=dict(max_norm=5),
+    clip_grad=dict(max_norm=10),
 )
 # With no end given, the cosine spans each stage's own epochs.
 param_scheduler = [

@@ -46,6 +46,7 @@ class GaussianDetector(Trainable):
         foreground_thr: The least probability of being an object, for a Gaussian to reach the head.
         cell_m, head_dim, head_levels: The head's finest cells, its channels, and its sizes of cell.
         positives: The most cells that learn one box.
+        box_weight, confidence_weight, code_weight: Of the DIoU loss, the confidence loss, and L1 on the box's code.
         iou_aware: Confidence learns the box's IoU. Otherwise it has the plain focal loss.
         merge_boxes: Overlapping boxes vote on one box and its class. Otherwise NMS works within each class.
         align_to_walls: Turn the voxel grid to the walls, so that a roll of the panorama hardly changes what it holds.
@@ -73,6 +74,9 @@ class GaussianDetector(Trainable):
         head_dim: int = 96,
         head_levels: int = 3,
         positives: int = 18,
+        box_weight: float = 2.0,
+        confidence_weight: float = 4.0,
+        code_weight: float = 1.0,
         iou_aware: bool = True,
         merge_boxes: bool = True,
         align_to_walls: bool = True,
@@ -84,6 +88,7 @@ class GaussianDetector(Trainable):
         self.classes, self.grid_rows, self.face_px = tuple(classes), grid_rows, face_px
         self.class_balance, self.foreground_thr, self.positives = class_balance, foreground_thr, positives
         self.iou_aware, self.merge_boxes, self.align_to_walls = iou_aware, merge_boxes, align_to_walls
+        self.loss_weights = {"loss_box": box_weight, "loss_confidence": confidence_weight, "loss_code": code_weight}
         self.uses_features, self.semantic = lifting, lifting or blocks > 0
         self.lifting = Lifting(feature_dim if lifting else None, dim, len(classes), max_radius_m, dropout)
         steps = (centre_step_m, radius_step_m, angle_step_rad)
@@ -160,4 +165,4 @@ class GaussianDetector(Trainable):
         if self.semantic:
             faces = self.render(gaussians.turned(surface.turns_rad), len(targets))
             losses["loss_semantic"] = cube_loss(faces, torch.stack(class_maps), self.class_balance)
-        return losses
+        return {name: self.loss_weights.get(name, 1) * loss for name, loss in losses.items()}

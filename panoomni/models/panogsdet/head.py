@@ -60,6 +60,14 @@ def distance_iou(boxes: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     return iou, iou - (boxes[:, :3] - truth[:, :3]).square().sum(-1) / diagonal2.clamp(min=1e-9)
 
 
+def _code_errors(codes: Tensor, truth: Tensor) -> Tensor:
+    """Errors (N, 7) of codes (N, 8) in their own terms, against boxes (N, 7). IoU alone teaches these slowly."""
+    boxes, twice_yaw = decode_boxes(codes), 2 * truth[:, 6]
+    extents = torch.stack([boxes[:, 3:5].sum(-1) / truth[:, 3:5].sum(-1), boxes[:, 5] / truth[:, 5]], -1).log()
+    oblong = (truth[:, 4:5] / truth[:, 3:4]).log() * torch.stack([twice_yaw.sin(), twice_yaw.cos()], -1)
+    return torch.cat([2 * (codes[:, :3] - truth[:, :3]), extents, (codes[:, 6:] - oblong) / 2], -1).abs()
+
+
 @torch.no_grad()
 def assign(places: Tensor, rows: Tensor, owners: Tensor, boxes: Tensor, most: int) -> tuple[Tensor, Tensor]:
     """Each cell's owner (V,), and whether (V,) it is one of the `most` of that box's cells nearest its middle.
@@ -130,7 +138,9 @@ def head_losses(
     With `iou_aware`, a positive's confidence aims at its box's IoU, and otherwise at 1.
     """
     boxes, labels = truth
-    iou, diou = distance_iou(decode_boxes(cells.codes[positive]), boxes[owners[positive]])
+    codes, wanted = cells.codes[positive], boxes[owners[positive]]
+    wanted[:, 3:6].clamp_(min=0.01)  # a label may be flat
+    iou, diou = distance_iou(decode_boxes(codes), wanted)
     if iou_aware:
         goals = torch.zeros_like(cells.confidences).masked_scatter(positive, iou.detach())
         errors = F.binary_cross_entropy_with_logits(cells.confidences, goals, reduction="none")
@@ -143,6 +153,7 @@ def head_losses(
     class_errors = class_errors / torch.bincount(owners[owned], minlength=1)[owners[owned]]
     return {
         "loss_box": mean_or_zero(1 - diou),
+        "loss_code": mean_or_zero(_code_errors(codes, wanted)),
         "loss_confidence": (errors * (owners != UNSURE)).sum() / max(len(iou), 1),
         "loss_class": class_errors.sum() / max(len(boxes), 1),
     }

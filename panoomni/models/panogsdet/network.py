@@ -30,10 +30,10 @@ def _on_sphere(range_m: Tensor, camera: ERPCamera, rows: int) -> Tensor:
 
 
 def _on_panorama(range_m: Tensor, panorama: Panorama) -> Tensor:
-    """A range map of the sphere on the panorama's own pixels, with 0 where they are black."""
+    """A range map of the sphere on the panorama's own pixels."""
     uv = ERPCamera().angles_to_uv(*panorama.camera.pixel_angles(*panorama.image.shape[1:], range_m.device))
     range_m = sample_wrapped(range_m[None], uv)[..., 0]
-    return torch.where(is_known(range_m) & (panorama.image.amax(0) > 0), range_m, 0)
+    return torch.where(is_known(range_m), range_m, 0)
 
 
 def _resized(range_m: Tensor, panorama: Panorama) -> Tensor:
@@ -114,7 +114,7 @@ class PanoGSDetNetwork(Network):
 
     @torch.no_grad()
     def estimate_range(self, panoramas: Sequence[Panorama], cache: FeatureCache | None = None) -> list[Tensor]:
-        """The depth network's range (H, W) in metres on each panorama's own pixels, and 0 where they are black."""
+        """The depth network's range (H, W) in metres on each panorama's own pixels."""
         predicted = self.depth.decode(self.depth.encode(panoramas, cache), panoramas)
         return [_on_panorama(*pair) for pair in zip(predicted, panoramas, strict=True)]
 
