@@ -1,4 +1,4 @@
-"""Submanifold convolution in plain torch: gather, one batched product, and a sum into the voxels."""
+"""Submanifold convolution in plain torch: for each kernel offset a gather and a product, then sums into the voxels."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,84 +9,83 @@ from torch import Tensor
 
 from panoomni.ops.voxels import Voxels
 
-_MAX_BLOCK = 256  # pairs that share an offset, and so one matrix of the batched product
-_CHUNK_PAIRS = {"cpu": 1 << 16, "other": 1 << 20}  # bounds memory; a CPU is fastest within its cache
+# Products wait to be summed in groups of at least this many rows. That bounds memory, and keeps a CPU in its cache.
+_GROUP_PAIRS = {"cpu": 1 << 15, "other": 1 << 19}
 
 
 @dataclass(frozen=True)
-class _Chunk:
-    """Blocks of pairs, each of one kernel offset.
+class _Group:
+    """The pairs of neighbours at some kernel offsets.
 
     Attributes:
-        offsets: (B,) each block's offset.
-        sources: (B * block,) the voxel that each pair reads.
-        targets: (B * block,) the voxel that it adds to, or V for padding.
-        order, starts: The real pairs sorted by target, and where each voxel's begin (V,).
+        runs: For each offset: its index, the voxels (P,) that it reads, and the voxels (P,) that it adds to.
+        order, starts: All those pairs sorted by the voxel that they add to, and where each voxel's begin (V,).
     """
 
-    offsets: Tensor
-    sources: Tensor
-    targets: Tensor
+    runs: list[tuple[int, Tensor, Tensor]]
     order: Tensor
     starts: Tensor
 
-    def gather(self, values: Tensor, rows: Tensor) -> Tensor:
-        return values.index_select(0, rows).view(len(self.offsets), -1, values.shape[1])
+    def slices(self, products: Tensor) -> list[Tensor]:
+        return list(products[: len(self.order)].split([len(sources) for _, sources, _ in self.runs]))
 
     def add_up(self, products: Tensor) -> Tensor:
-        return F.embedding_bag(self.order, products.flatten(0, 1), self.starts, mode="sum")
+        return F.embedding_bag(self.order, products, self.starts, mode="sum")
 
 
-def _plan(voxels: Voxels, kernel: int) -> list[_Chunk]:
-    table, volume = voxels.neighbours(kernel), kernel**3
+def _plan(voxels: Voxels, kernel: int) -> list[_Group]:
+    table, count = voxels.neighbours(kernel), len(voxels)
     offsets, near = (table >= 0).nonzero().unbind(1)
-    far, near = table[offsets, near], near.int()
-    counts = torch.bincount(offsets, minlength=volume // 2)
-    # Each offset's last block is padded, so few pairs get small blocks.
-    block = min(max(1 << (len(near) // (2 * volume)).bit_length(), 16), _MAX_BLOCK)
-    blocks = (counts + block - 1) // block
-    padding = blocks * block - counts
-    slots = torch.arange(len(near), device=near.device) + (padding.cumsum(0) - padding)[offsets]
-    block_offsets = torch.repeat_interleave(blocks)
-    sources, targets = (near.new_full((2, len(block_offsets) * block), fill) for fill in (0, len(voxels)))
-    sources[:, slots], targets[:, slots] = torch.stack([far, near]), torch.stack([near, far])
-    block_offsets = torch.cat([block_offsets, volume - 1 - block_offsets])
-    # Each chunk also costs a pass over all voxels, so it grows with them.
-    step = max(_CHUNK_PAIRS.get(near.device.type, _CHUNK_PAIRS["other"]), 2 * len(voxels)) // block
-    every, chunks = torch.arange(len(voxels), device=near.device, dtype=torch.int), []
-    for first in range(0, len(block_offsets), step):
-        read, written = (rows.view(-1, block)[first : first + step].flatten() for rows in (sources, targets))
-        ranked, order = written.sort(stable=True)
-        real = order[ranked < len(voxels)]
-        chunks.append(
-            _Chunk(block_offsets[first : first + step], read, written, real, torch.searchsorted(ranked, every))
-        )
-    return chunks
+    far, sizes = table.flatten().index_select(0, offsets * count + near), torch.bincount(offsets).tolist()
+    if not sizes:
+        return []
+    # A group also costs a pass over all voxels, so it grows with them.
+    enough = max(_GROUP_PAIRS.get(near.device.type, _GROUP_PAIRS["other"]), 2 * count)
+    groups, runs, pairs = [], [], 0
+    for offset, (there, here) in enumerate(zip(far.split(sizes), near.int().split(sizes), strict=True)):
+        runs += [(offset, there, here), (kernel**3 - 1 - offset, here, there)] if len(here) else []
+        pairs += 2 * len(here)
+        if pairs >= enough or offset == len(sizes) - 1:
+            targets, order = torch.cat([run[2] for run in runs]).sort(stable=True)
+            members = torch.bincount(targets, minlength=count)
+            groups.append(_Group(runs, order, members.cumsum(0) - members))
+            runs, pairs = [], 0
+    return groups
+
+
+def _scratch(like: Tensor, groups: list[_Group]) -> Tensor:
+    """Room for any group's products. Fresh memory for each would cost more than summing them."""
+    return like.new_empty(max((len(group.order) for group in groups), default=0), like.shape[1])
 
 
 class _Convolution(torch.autograd.Function):
     """Keeps only its inputs for the backward pass, where autograd would keep every gathered row."""
 
     @staticmethod
-    def forward(ctx: Any, features: Tensor, matrices: Tensor, chunks: list[_Chunk]) -> Tensor:
+    def forward(ctx: Any, features: Tensor, matrices: Tensor, groups: list[_Group]) -> Tensor:
         ctx.save_for_backward(features, matrices)
-        ctx.chunks = chunks
-        result = features @ matrices[len(matrices) // 2]
-        for chunk in chunks:
-            result += chunk.add_up(chunk.gather(features, chunk.sources) @ matrices[chunk.offsets])
+        ctx.groups = groups
+        result, each = features @ matrices[len(matrices) // 2], matrices.unbind()
+        products = _scratch(result, groups)
+        for group in groups:
+            for (offset, sources, _), product in zip(group.runs, group.slices(products), strict=True):
+                torch.mm(features.index_select(0, sources), each[offset], out=product)
+            result += group.add_up(products)
         return result
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor, Tensor, None]:
         (features, matrices), grad = ctx.saved_tensors, grads[0].contiguous()
-        centre, padded = len(matrices) // 2, F.pad(features, (0, 0, 0, 1))
-        transposed, grad_matrices = matrices.mT.contiguous(), torch.zeros_like(matrices)
+        centre, transposed, grad_matrices = len(matrices) // 2, matrices.mT.unbind(), torch.zeros_like(matrices)
         grad_features, grad_matrices[centre] = grad @ transposed[centre], features.T @ grad
-        for chunk in ctx.chunks:
-            # Each pair is also a pair the other way round, at the opposite offset.
-            opposite, gathered = 2 * centre - chunk.offsets, chunk.gather(grad, chunk.sources)
-            grad_features += chunk.add_up(gathered @ transposed[opposite])
-            grad_matrices.index_add_(0, opposite, chunk.gather(padded, chunk.targets).mT @ gathered)
+        products, grad_each = _scratch(grad_features, ctx.groups), grad_matrices.unbind()
+        for group in ctx.groups:
+            for (offset, sources, targets), product in zip(group.runs, group.slices(products), strict=True):
+                # Each pair is also a pair the other way round, at the opposite offset.
+                opposite, gathered = 2 * centre - offset, grad.index_select(0, sources)
+                torch.mm(gathered, transposed[opposite], out=product)
+                torch.mm(features.index_select(0, targets).T, gathered, out=grad_each[opposite])
+            grad_features += group.add_up(products)
         return grad_features, grad_matrices, None
 
 

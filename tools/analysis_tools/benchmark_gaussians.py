@@ -4,7 +4,7 @@
 import argparse
 import resource
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -28,16 +28,17 @@ CONFIG = Path(__file__).parents[2] / "configs/panogsdet/structured3d.py"
 ROOM = render_frame(furnish_room, ROOM_CLASSES, Library(), RIGS["structured3d"], 0)
 
 
-def seconds(work: Callable[[], object], device: torch.device) -> float:
-    """The median of five runs, after two to warm up."""
-    times = []
-    for _ in range(7):
-        start = time.perf_counter()
-        work()
-        if device.type == "cuda":
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    return median(times[2:])
+def seconds(works: Sequence[Callable[[], object]], device: torch.device) -> list[float]:
+    """The median of seven runs of each, after one to warm up. They take turns, so that a drift in speed hits all."""
+    times: list[list[float]] = [[] for _ in works]
+    for _ in range(8):
+        for work, taken in zip(works, times, strict=True):
+            start = time.perf_counter()
+            work()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            taken.append(time.perf_counter() - start)
+    return [median(taken[1:]) for taken in times]
 
 
 def training_step(rows: int, device: torch.device) -> Callable[[], None]:
@@ -62,12 +63,13 @@ def training_step(rows: int, device: torch.device) -> Callable[[], None]:
     return step
 
 
-def convolution(convolve: Operator, voxels: Voxels) -> Callable[[], None]:
+def convolution(convolve: Operator, threads: int, voxels: Voxels) -> Callable[[], None]:
     """A 5 x 5 x 5 convolution of 64 channels, forward and backward, with its neighbour table."""
     sizes = ((len(voxels), 64), (64, 5, 5, 5, 64))
     inputs = [torch.randn(size, device=voxels.keys.device, requires_grad=True) for size in sizes]
 
     def run() -> None:
+        torch.set_num_threads(threads)
         voxels.tables.clear()
         torch.autograd.grad(convolve(*inputs, voxels).square().sum(), inputs)
 
@@ -91,22 +93,22 @@ def report_convolution(device: torch.device) -> None:
         spconv.pytorch.ops.get_current_stream = lambda: 0  # its CPU backward asks for a CUDA stream
         rivals = {"spconv, 1 thread": (partial(spconv_convolve, "spconv"), 1)}  # with more, its sums are wrong
         rivals |= {f"torch, {count} thread{'s' * (count > 1)}": (torch_conv.convolve, count) for count in (1, threads)}
-    for name, (convolve, count) in rivals.items():
-        torch.set_num_threads(count)
-        print(f"  {name}: {1000 * seconds(convolution(convolve, voxels), device):.1f} ms")
+    times_s = seconds([convolution(*rival, voxels) for rival in rivals.values()], device)
+    for name, taken_s in zip(rivals, times_s, strict=True):
+        print(f"  {name}: {1000 * taken_s:.1f} ms")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", type=torch.device, default="cuda:0" if torch.cuda.is_available() else "cpu")
     device = parser.parse_args().device
-    for rows in (81, 256):
-        taken_s = seconds(training_step(rows, device), device)
-        if device.type == "cuda":
-            memory = f"{torch.cuda.max_memory_allocated() / 1e9:.2f} GB on {torch.cuda.get_device_name()}"
-        else:
-            memory = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB for the whole process"
-        print(f"Training step with {2 * rows**2} Gaussians: {1000 * taken_s:.0f} ms, at most {memory}")
+    grids = (81, 256)
+    for rows, taken_s in zip(grids, seconds([training_step(rows, device) for rows in grids], device), strict=True):
+        print(f"Training step with {2 * rows**2} Gaussians: {1000 * taken_s:.0f} ms")
+    if device.type == "cuda":
+        print(f"Peak memory: {torch.cuda.max_memory_allocated() / 1e9:.2f} GB on {torch.cuda.get_device_name()}")
+    else:
+        print(f"Peak memory of the process: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB")
     report_convolution(device)
 
 
