@@ -5,6 +5,7 @@ default_hooks = dict(
     # Two are kept, so that a run can resume even if the last is damaged.
     # A stage hands on its last one: choosing the best on the frames that are reported would flatter the result.
     checkpoint=dict(interval=1, max_keep_ckpts=2),
+    report=dict(type="ReportHook"),
     visualization=dict(draw_gt=True),
 )
 visualizer = dict(type="ERPVisualizer", vis_backends=[dict(type="LocalVisBackend")])

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import convert, detect, experiments, stack
+from panoomni.cli import convert, detect, experiments, report, stack
 from panoomni.errors import PanoOmniError
 
 
@@ -21,6 +21,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("convert", "make a dataset's info files", convert.configure),
         ("train", "train a config", experiments.configure_train),
         ("test", "evaluate a checkpoint", experiments.configure_test),
+        ("report", "compare tested runs in tables and plots", report.configure),
     ):
         configure(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
     return parser

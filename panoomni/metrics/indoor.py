@@ -1,36 +1,17 @@
 """Average precision by 3D IoU, as mmdet3d's `indoor_eval` computes it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
 from torch import Tensor
 
 from panoomni.geometry.iou import rotated_iou_3d
 from panoomni.geometry.regions import regions_contain
 from panoomni.geometry.sphere import points_to_angles
+from panoomni.metrics.verdicts import EXCUSED, HIT, MISS, Matches, Verdicts, area_ap
 from panoomni.models.structures import Detections, Targets
-
-HIT, MISS, EXCUSED = 1, 0, -1
-
-
-@dataclass(frozen=True)
-class Matches:
-    """One frame's detections, judged.
-
-    Attributes:
-        scores, labels: (N,) of the detections.
-        outcomes: (N, thresholds) `HIT`, `MISS` or `EXCUSED`.
-        true_labels: (M,) of the labelled objects.
-    """
-
-    scores: NDArray[np.float32]
-    labels: NDArray[np.int64]
-    outcomes: NDArray[np.int8]
-    true_labels: NDArray[np.int64]
 
 
 def match_frame(found: Detections, targets: Targets, ignored: Tensor, iou_thrs: Sequence[float]) -> Matches:
@@ -56,19 +37,13 @@ def evaluate(frames: Sequence[Matches], classes: Sequence[str], iou_thrs: Sequen
 
     A class with no labelled object has no keys and is left out of the means, which are 0 if no class has one.
     """
-    scores, labels, outcomes, true_labels = (
-        np.concatenate([getattr(frame, name) for frame in frames])
-        for name in ("scores", "labels", "outcomes", "true_labels")
-    )
-    order, counts = np.argsort(-scores, kind="stable"), np.bincount(true_labels, minlength=len(classes))
-    labels, results = labels[order], {}
-    for column, iou_thr in zip(outcomes[order].T, iou_thrs, strict=True):
+    verdicts, results = Verdicts("iou", iou_thrs, classes, frames), dict[str, float]()
+    counts = verdicts.counts.sum(0)
+    for column, iou_thr in enumerate(iou_thrs):
         found = {}
-        for label in np.flatnonzero(counts):
-            hits = column[(labels == label) & (column != EXCUSED)] == HIT
-            precision = hits.cumsum() / np.arange(1, len(hits) + 1)
-            envelope = np.maximum.accumulate(precision[::-1])[::-1]
-            found[classes[label]] = (envelope[hits].sum() / counts[label], hits.sum() / counts[label])
+        for label in np.flatnonzero(counts).tolist():
+            hits = verdicts.hits(label, column)
+            found[classes[label]] = (area_ap(hits, counts[label]), hits.sum() / counts[label])
         for index, (each, mean) in enumerate([("AP", "mAP"), ("rec", "mAR")]):
             results |= {f"{name}_{each}_{iou_thr:.2f}": float(pair[index]) for name, pair in found.items()}
             results[f"{mean}_{iou_thr:.2f}"] = float(sum(pair[index] for pair in found.values()) / max(len(found), 1))

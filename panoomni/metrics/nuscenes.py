@@ -16,11 +16,11 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
+from panoomni.metrics.verdicts import FIRST_RECALL, RECALLS, Matches, Verdicts, nuscenes_ap
+
 DISTANCES_M = (0.5, 1.0, 2.0, 4.0)
 ERROR_DISTANCE_M = 2.0
 ERRORS = {"trans_err": "mATE", "scale_err": "mASE", "orient_err": "mAOE"}
-_RECALLS = np.linspace(0, 1, 101)
-_FIRST_RECALL, _MIN_PRECISION = 11, 0.1
 
 Floats = NDArray[np.float64]
 
@@ -118,15 +118,11 @@ def _score_class(
     for column, distance_m in enumerate(DISTANCES_M, 4):
         rows = table[table[:, column] >= 0]
         scores, hit = rows[:, 0], rows[:, column] == 1
-        aps[f"AP_dist_{distance_m}"] = 0.0
+        aps[f"AP_dist_{distance_m}"] = nuscenes_ap(hit, count)
         if not hit.any():
             continue
         found = np.cumsum(hit)
-        precision = np.interp(_RECALLS, found / count, found / np.arange(1, len(found) + 1), right=0)
-        aps[f"AP_dist_{distance_m}"] = (precision[_FIRST_RECALL:] - _MIN_PRECISION).clip(0).mean() / (
-            1 - _MIN_PRECISION
-        )
-        reached = np.trim_zeros(np.interp(_RECALLS, found / count, scores, right=0), "b")[_FIRST_RECALL:]
+        reached = np.trim_zeros(np.interp(RECALLS, found / count, scores, right=0), "b")[FIRST_RECALL:]
         if distance_m == ERROR_DISTANCE_M and len(reached):
             running = np.cumsum(rows[hit, 1:4], 0) / found[hit, None]
             for name, curve in zip(ERRORS, running.T, strict=True):
@@ -170,6 +166,17 @@ def evaluate(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol
     for name, one in zip(classes, per_class, strict=True):
         results |= {f"{name}_{key}": value for key, value in one.items()}
     return results
+
+
+def judge(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol) -> Verdicts:
+    """The verdicts behind `evaluate`'s mAP."""
+    judged, labels = [], np.arange(len(classes))
+    for frame in frames:
+        matches = [_match(frame, label, (0, protocol.range_of(name)), math.tau) for label, name in enumerate(classes)]
+        counts, tables = zip(*matches, strict=True)
+        rows, found = np.concatenate(tables), labels.repeat([len(table) for table in tables])
+        judged.append(Matches(rows[:, 0], found, rows[:, 4:].astype(int), labels.repeat(counts)))
+    return Verdicts("distance", DISTANCES_M, classes, judged)
 
 
 def proposal_recall(

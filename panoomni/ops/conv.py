@@ -66,6 +66,6 @@ class SubMConv3d(nn.Module):
 
     def forward(self, features: Tensor, voxels: Voxels) -> Tensor:
         """Features (V, out_channels) from features (V, in_channels), in the weight's precision."""
-        _, convolve = conv_backend(features.device)
         with torch.autocast(features.device.type, enabled=False):
+            _, convolve = conv_backend(features.device)
             return (convolve if len(voxels) else torch_conv.convolve)(features.to(self.weight), self.weight, voxels)

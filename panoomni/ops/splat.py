@@ -57,6 +57,6 @@ def splat_cube(centres: Tensor, covariances: Tensor, opacities: Tensor, values: 
         values: (N, C) what each Gaussian carries.
         face_px: The side of a face.
     """
-    _, splat = splat_backend(centres.device)
     with torch.autocast(centres.device.type, enabled=False):
+        _, splat = splat_backend(centres.device)
         return (splat if len(centres) else torch_splat.splat)(centres, covariances, opacities, values, face_px)

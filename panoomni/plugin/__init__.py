@@ -9,10 +9,11 @@ from panoomni.plugin.datasets import (
     Structured3DDataset,
 )
 from panoomni.plugin.detectors import ERPDataPreprocessor
-from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric, ReportHook
+from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric
 from panoomni.plugin.metrics import PanoNuScenesMetric
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.panogsdet import PanoGSDet
+from panoomni.plugin.report import ReportHook
 from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.stages import StagedRunner
 from panoomni.plugin.transforms import (

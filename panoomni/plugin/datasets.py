@@ -19,7 +19,7 @@ from panoomni.plugin.samples import to_lidar_boxes
 from panoomni.viz.style import PALETTE
 
 _DROPPED = -2
-_REPORTED = ("dataset", "rendered", "lighting", "min_pixels")
+REPORTED = ("dataset", "info_file", "split", "rendered", "lighting", "min_pixels")
 _PATH_KEYS = ("img_path", "mask_path", "depth_path", "semantic_path")
 
 
@@ -60,8 +60,9 @@ class ERPDataset(BaseDataset):
         classes = tuple(self._metainfo.get("classes") or sorted(categories, key=categories.get))
         if unknown := [name for name in classes if name not in categories]:
             raise PanoOmniError(f"{self.ann_file} has no class {unknown[0]}. Choose from {', '.join(categories)}.")
-        self._metainfo.update(classes=classes, **{key: metainfo.get(key) for key in _REPORTED})
-        self._metainfo["split"] = Path(self.ann_file).stem.rpartition("_infos_")[2]
+        path = Path(self.ann_file)
+        known = {**metainfo, "info_file": path.name, "split": path.stem.rpartition("_infos_")[2]}
+        self._metainfo.update({key: known.get(key) for key in REPORTED}, classes=classes)
         self._map_units = {
             "depth_unit_m": metainfo.get("depth_unit_m", 0.001),
             "semantic_ids": [metainfo["semantic_ids"][name] for name in classes]

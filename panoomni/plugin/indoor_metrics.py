@@ -1,25 +1,18 @@
-"""The indoor metrics as mmengine evaluators, and the report that says what they were measured on."""
+"""The indoor metrics as mmengine evaluators."""
 
-import json
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mmdet3d.registry import HOOKS, METRICS
-from mmengine.dist import is_main_process
+from mmdet3d.registry import METRICS
 from mmengine.evaluator import BaseMetric
-from mmengine.hooks import Hook
 from mmengine.logging import print_log
 
 from panoomni.errors import PanoOmniError
 from panoomni.metrics import depth, indoor
+from panoomni.metrics.verdicts import Matches, Verdicts
 from panoomni.models.structures import Detections, Targets
-from panoomni.paths import atomic_write
-from panoomni.plugin.datasets import innermost_dataset
 from panoomni.plugin.samples import from_lidar_boxes
-
-REPORT_VERSION = 1
 
 
 @METRICS.register_module()
@@ -33,7 +26,7 @@ class PanoIndoorMetric(BaseMetric):
     ) -> None:
         super().__init__(collect_device, prefix)
         self.iou_thrs = list(iou_thr) if isinstance(iou_thr, Sequence) else [iou_thr]
-        self.matches: Sequence[indoor.Matches] = ()  # of the latest evaluation, for the report
+        self._frames: Sequence[Matches] = ()
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Judge each sample's predictions."""
@@ -46,13 +39,17 @@ class PanoIndoorMetric(BaseMetric):
             targets = Targets(true_boxes, truth["labels_3d"].cpu(), sample["unlabelled_regions"].cpu())
             self.results.append(indoor.match_frame(detections, targets, ignored, self.iou_thrs))
 
-    def compute_metrics(self, results: Sequence[indoor.Matches]) -> dict[str, float]:
+    def compute_metrics(self, results: Sequence[Matches]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
-        classes, self.matches = self.dataset_meta["classes"], results
+        classes, self._frames = self.dataset_meta["classes"], results
         scores = indoor.evaluate(results, classes, self.iou_thrs)
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(results)} {kind}:\n{indoor.format_table(scores, classes, self.iou_thrs)}", "current")
         return scores
+
+    def verdicts(self) -> Verdicts:
+        """Those of the latest evaluation."""
+        return Verdicts("iou", self.iou_thrs, self.dataset_meta["classes"], self._frames)
 
 
 @METRICS.register_module()
@@ -73,37 +70,3 @@ class PanoDepthMetric(BaseMetric):
         """The means, or nothing if no range was predicted or none is known."""
         measured = [errors for errors in results if errors is not None]
         return {key: fmean(errors[key] for errors in measured) for key in depth.KEYS} if measured else {}
-
-
-@HOOKS.register_module()
-class ReportHook(Hook):
-    """Writes PanoGSDet's latest scores, with what they depend on, to `report_val.json` or `report_test.json`."""
-
-    def after_val_epoch(self, runner: Any, metrics: Mapping[str, float] | None = None) -> None:
-        self._write(runner, "val", metrics or {})
-
-    def after_test_epoch(self, runner: Any, metrics: Mapping[str, float] | None = None) -> None:
-        self._write(runner, "test", metrics or {})
-
-    def _write(self, runner: Any, loop: str, metrics: Mapping[str, float]) -> None:
-        if not is_main_process():
-            return
-        dataset = getattr(runner, f"{loop}_dataloader").dataset
-        report = {
-            "format_version": REPORT_VERSION,
-            "info_file": Path(innermost_dataset(runner.cfg[f"{loop}_dataloader"])["ann_file"]).name,
-            "panoramas": len(dataset),
-            **{key: dataset.metainfo.get(key) for key in ("dataset", "split", "rendered", "lighting", "min_pixels")},
-            "depth_source": runner.detector.depth_source,
-            "seed": runner.seed,
-            "metrics": dict(metrics),
-        }
-        # Each frame's verdicts let two tests be compared frame by frame.
-        for metric in runner.test_evaluator.metrics if loop == "test" else ():
-            if isinstance(metric, PanoIndoorMetric):
-                frames = [{name: values.tolist() for name, values in vars(one).items()} for one in metric.matches]
-                report |= {"classes": list(dataset.metainfo["classes"]), "iou_thrs": metric.iou_thrs, "frames": frames}
-        path = Path(runner.work_dir, f"report_{loop}.json")
-        with atomic_write(path) as partial:
-            partial.write_text(json.dumps(report) + "\n", encoding="utf-8")
-        print_log(f"The report is {path}", "current")

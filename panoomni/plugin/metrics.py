@@ -14,7 +14,8 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.regions import regions_contain
 from panoomni.geometry.sphere import points_to_angles
 from panoomni.io.submission import Submitted, write_submission
-from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, proposal_recall
+from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, judge, proposal_recall
+from panoomni.metrics.verdicts import Verdicts
 from panoomni.models.omniact3d.matching import match
 from panoomni.models.structures import Targets
 from panoomni.plugin.samples import from_lidar_boxes
@@ -54,6 +55,7 @@ class PanoNuScenesMetric(BaseMetric):
         if format_only and not jsonfile_prefix:
             raise PanoOmniError("With format_only, give the evaluator a jsonfile_prefix to write to.")
         self.jsonfile_prefix, self.format_only, self.protocol = jsonfile_prefix, format_only, Protocol(**protocol)
+        self._frames: Sequence[Frame] = ()
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Keep each sample's predictions and labels."""
@@ -77,6 +79,7 @@ class PanoNuScenesMetric(BaseMetric):
     def compute_metrics(self, results: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
         classes, frames = self.dataset_meta["classes"], [result["frame"] for result in results]
+        self._frames = frames
         if self.jsonfile_prefix:
             path = Path(self.jsonfile_prefix, "results_nusc.json")
             write_submission(path, [result["submitted"] for result in results], classes)
@@ -89,3 +92,7 @@ class PanoNuScenesMetric(BaseMetric):
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(frames)} {kind}:\n{format_table(scores, classes)}", "current")
         return scores
+
+    def verdicts(self) -> Verdicts:
+        """Those of the latest evaluation."""
+        return judge(self._frames, self.dataset_meta["classes"], self.protocol)

@@ -3,6 +3,7 @@ import math
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
 from helpers import ROOT, assert_same_boxes
@@ -11,6 +12,7 @@ from PIL import Image
 
 from panoomni.cli.main import main
 from panoomni.geometry.boxes import from_bottom_centre
+from panoomni.io.reports import read_report
 
 WITHOUT_STACK = """
 import sys
@@ -101,3 +103,10 @@ def test_the_quick_config_learns_its_shapes(tmp_path, monkeypatch):
     assert evaluate(quick, "work_dirs/omniact3d_quick/best.pth", tmp_path / "test") == 0
     scores = json.loads(next((tmp_path / "test").glob("*/*.json")).read_text())
     assert scores["pano/mAP"] > 0.8 and scores["pano/mAOE"] < 0.6
+
+
+def test_the_reports_verdicts_give_the_metrics_own_map(config, trained, tmp_path):
+    assert evaluate(config, trained / "best.pth", tmp_path) == 0
+    report = read_report(tmp_path / "report_test.json")
+    assert report.verdicts.mean_aps(np.ones(4, int))["pano/mAP"] == pytest.approx(report.metrics["pano/mAP"])
+    assert report.metrics["pano/mAP"] > 0.3 and report.data["split"] == "test"

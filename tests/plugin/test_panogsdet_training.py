@@ -67,7 +67,7 @@ def test_each_stage_trains_its_own_part_and_has_its_own_metric(learnt, options):
     assert {name.split(".")[0] for name in first if not torch.equal(first[name], second[name])} == {"detector"}
     depth = report(learnt / "depth", "val")
     assert set(depth["metrics"]) == {"depth/AbsRel", "depth/RMSE", "depth/delta1"}
-    assert (depth["depth_source"], depth["split"]) == ("DINOv2Depth", "val")
+    assert (depth["depth_source"], depth["data"]["split"]) == ("DINOv2Depth", "val")
     assert run("test", "quick.py", learnt, learnt / "best.pth", "--show-dir", learnt / "shown", options=options) == 0
     assert report(learnt)["metrics"]["mAP_0.25"] > 0.5 and report(learnt)["depth_source"] == "dataset"
     assert len(list((learnt / "shown").glob("*.png"))) == 4
@@ -80,7 +80,7 @@ def test_detect_finds_what_the_test_tool_finds(learnt, data, options, tmp_path, 
     flags = ["--depth", data[0] / image["depth_path"]] if source == "given" else []
     command = ["detect", data[0] / image["img_path"], "--model", model, "--out-dir", tmp_path, "--score-thr", 0.01]
     assert main(list(map(str, command + flags))) == 0
-    found, tested = json.loads(next(tmp_path.glob("preds/*")).read_text()), report(tmp_path)["frames"][0]
+    found, tested = json.loads(next(tmp_path.glob("preds/*")).read_text()), report(tmp_path)["verdicts"]["frames"][0]
     assert found["labels_3d"] == tested["labels"] and len(tested["labels"]) > 1
     assert found["scores_3d"] == pytest.approx(tested["scores"], abs=1e-4)
 
@@ -141,7 +141,7 @@ def test_a_rank_whose_rooms_are_empty_and_have_no_depth_keeps_step(data, options
     arguments = [CONFIGS / "quick.py", ranks, "--work-dir", tmp_path, *flags, "--cfg-options", *options, *changes]
     log = launch("dist_train.sh", *arguments, folder=tmp_path, gpus=True)
     assert "Back end for sparse convolution on" in log and "Back end for splatting on" in log
-    assert report(tmp_path / "detector", "val")["panoramas"] == 4
+    assert report(tmp_path / "detector", "val")["data"]["panoramas"] == 4
 
 
 def test_the_papers_config_runs_on_a_stand_in_and_takes_the_authors_checkpoint(tmp_path, capsys):
@@ -160,8 +160,8 @@ def test_the_papers_config_runs_on_a_stand_in_and_takes_the_authors_checkpoint(t
     assert all(torch.equal(weight, ours[f"depth.{name}"]) for name, weight in theirs.items())
     assert not (tmp_path / "whole/depth").exists()
     assert run("test", "structured3d.py", tmp_path, tmp_path / "whole/best.pth", options=options) == 0
-    wanted = dict(split="test", lighting="raw", min_pixels=50, depth_source="PanoFormer", rendered=True)
-    assert {key: report(tmp_path)[key] for key in wanted} == wanted
+    wanted = dict(split="test", lighting="raw", min_pixels=50, rendered=True)
+    assert wanted.items() <= report(tmp_path)["data"].items() and report(tmp_path)["depth_source"] == "PanoFormer"
 
     torch.save(dict(list(theirs.items())[1:]), tmp_path / "model.pth")
     for path, cause in (
@@ -180,9 +180,9 @@ def test_boxes_alone_train_it_on_a_users_own_classes(learnt, tmp_path):
     options = [*SMALL, *data_at(tmp_path / "data"), "train_cfg.max_epochs=1", "model.detector.classes=[cabinet]"]
     assert run("train", "custom.py", tmp_path, options=[*options, f"model.depth_from={learnt}/best.safetensors"]) == 0
     assert run("test", "custom.py", tmp_path, tmp_path / "best.pth", options=options) == 0
-    assert load_model(tmp_path / "best.safetensors").classes == ("cabinet",) and report(tmp_path)["classes"] == [
-        "cabinet"
-    ]
+    assert load_model(tmp_path / "best.safetensors").classes == ("cabinet",) and report(tmp_path)["verdicts"][
+        "classes"
+    ] == ["cabinet"]
 
 
 @pytest.mark.parametrize(

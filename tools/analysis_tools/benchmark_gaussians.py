@@ -78,7 +78,9 @@ def convolution(convolve: Operator, threads: int, voxels: Voxels) -> Callable[[]
 
 def report_convolution(device: torch.device) -> None:
     """Print the times on about 50,000 voxels of the room."""
-    points = (ROOM.camera.pixel_rays(*ROOM.range_m.shape) * torch.from_numpy(ROOM.range_m)[..., None]).flatten(0, 1)
+    points = (
+        ROOM.camera.pixel_rays(*RIGS["structured3d"].size_px) * torch.from_numpy(ROOM.range_m)[..., None]
+    ).flatten(0, 1)
     grids = (voxelise(torch.zeros(len(points), dtype=torch.long), points, mm / 1000)[0] for mm in range(20, 100))
     cpu = min(grids, key=lambda grid: abs(len(grid) - 50_000))
     voxels = Voxels(cpu.cells.to(device), cpu.keys.to(device))

@@ -8,4 +8,3 @@ model = dict(
     train_cfg=dict(scale_jitter=0.1),
     test_cfg=dict(score_thr=0.01, nms_iou_thr=0.25, max_boxes=200),
 )
-custom_hooks = [dict(type="ReportHook")]

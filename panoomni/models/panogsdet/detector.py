@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 from mmengine.registry import MODELS
@@ -129,9 +130,7 @@ class GaussianDetector(Trainable):
         """Class probabilities (count, 6, face_px, face_px, classes + 1) on the cube faces of `count` panoramas."""
         sizes = torch.bincount(gaussians.samples, minlength=count).tolist()
         fields = (gaussians.centres, gaussians.covariances(), gaussians.opacities, gaussians.probs)
-        return torch.stack(
-            [splat_cube(*one, self.face_px) for one in zip(*(f.split(sizes) for f in fields), strict=True)]
-        )
+        return torch.stack(list(map(partial(splat_cube, face_px=self.face_px), *(one.split(sizes) for one in fields))))
 
     def loss(
         self,

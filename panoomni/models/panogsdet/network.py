@@ -31,7 +31,8 @@ def _on_sphere(range_m: Tensor, camera: ERPCamera, rows: int) -> Tensor:
 
 def _on_panorama(range_m: Tensor, panorama: Panorama) -> Tensor:
     """A range map of the sphere on the panorama's own pixels."""
-    uv = ERPCamera().angles_to_uv(*panorama.camera.pixel_angles(*panorama.image.shape[1:], range_m.device))
+    _, height, width = panorama.image.shape
+    uv = ERPCamera().angles_to_uv(*panorama.camera.pixel_angles(height, width, range_m.device))
     range_m = sample_wrapped(range_m[None], uv)[..., 0]
     return torch.where(is_known(range_m), range_m, 0)
 

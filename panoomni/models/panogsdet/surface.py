@@ -42,7 +42,7 @@ def is_known(range_m: Tensor) -> Tensor:
 def floor_heights(range_m: Tensor) -> Tensor:
     """The z (B,) in metres of the lowest large surface in range maps (B, H, W) of the sphere, or NaN with none."""
     below = range_m.shape[1] // 2
-    rays = ERPCamera().pixel_rays(*range_m.shape[1:], range_m.device)
+    rays = ERPCamera().pixel_rays(range_m.shape[1], range_m.shape[2], range_m.device)
     z = torch.where(is_known(range_m), range_m * rays[..., 2], math.nan)[:, below:].flatten(1)
     low = z.nanquantile(0.1, 1, keepdim=True)
     return torch.where((z - low).abs() <= 0.12 * low.abs(), z, math.nan).nanmedian(1).values
@@ -70,7 +70,7 @@ def find_surface(range_m: Tensor, align_to_walls: bool, jitter_rad: float = 0.0)
     """The surface of range maps (B, H, W) in metres. `jitter_rad` is the spread of a random error in its turn."""
     known, floors = is_known(range_m), floor_heights(range_m).nan_to_num(-1.5)
     range_m = torch.where(known, range_m, 1)
-    rays = ERPCamera().pixel_rays(*range_m.shape[1:], range_m.device)
+    rays = ERPCamera().pixel_rays(range_m.shape[1], range_m.shape[2], range_m.device)
     points = rays * range_m[..., None]
     normals = F.normalize(torch.linalg.cross(_tangents(points, known, 1), _tangents(points, known, 2)), dim=-1)
     turns = torch.zeros_like(floors)

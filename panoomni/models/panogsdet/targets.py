@@ -55,7 +55,7 @@ def label_pixels(targets: RoomTargets, camera: ERPCamera, range_m: Tensor, num_c
     `UNSURE` in an unlabelled region. True range places the point where there is any, so errors of depth do not change
     the labels. With no semantic map, the classes are the owners'.
     """
-    sphere, shape = ERPCamera(), range_m.shape
+    sphere, shape = ERPCamera(), (range_m.shape[0], range_m.shape[1])
     rays, range_m = sphere.pixel_rays(*shape, range_m.device).flatten(0, 1), range_m.flatten()
     seen, true_m = is_known(range_m), torch.zeros_like(range_m)
     if targets.range_m is not None:

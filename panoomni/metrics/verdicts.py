@@ -1,0 +1,119 @@
+"""Detections that have been judged frame by frame, from which AP can be computed again for any choice of frames."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+HIT, MISS, EXCUSED = 1, 0, -1
+RECALLS = np.linspace(0, 1, 101)
+FIRST_RECALL, _MIN_PRECISION = 11, 0.1
+
+
+def area_ap(hits: NDArray[np.bool_], count: int) -> float:
+    """The area under the envelope of precision, for detections (N,), best first, of `count` objects."""
+    precision = hits.cumsum() / np.arange(1, len(hits) + 1)
+    return float(np.maximum.accumulate(precision[::-1])[::-1][hits].sum() / max(count, 1))
+
+
+def nuscenes_ap(hits: NDArray[np.bool_], count: int) -> float:
+    """The same by nuScenes' rule: the mean precision above 0.1 over recalls above 0.1, rescaled to 0..1."""
+    if not hits.any():
+        return 0.0
+    found = hits.cumsum()
+    precision = np.interp(RECALLS, found / count, found / np.arange(1, len(found) + 1), right=0)
+    return float((precision[FIRST_RECALL:] - _MIN_PRECISION).clip(0).mean() / (1 - _MIN_PRECISION))
+
+
+@dataclass(frozen=True)
+class Matches:
+    """One frame's detections, judged.
+
+    Attributes:
+        scores, labels: (N,) of the detections.
+        outcomes: (N, thresholds) `HIT`, `MISS` or `EXCUSED`.
+        true_labels: (M,) of the labelled objects.
+    """
+
+    scores: NDArray[Any]
+    labels: NDArray[np.int64]
+    outcomes: NDArray[Any]
+    true_labels: NDArray[np.int64]
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    """All the frames of one test. `rule` is `iou`, with thresholds of 3D IoU, or `distance`, with them in metres."""
+
+    rule: str
+    thresholds: Sequence[float]
+    classes: Sequence[str]
+    frames: Sequence[Matches]
+
+    def as_json(self) -> dict[str, Any]:
+        """Plain values."""
+        frames = [{name: values.tolist() for name, values in vars(one).items()} for one in self.frames]
+        return {"rule": self.rule, "thresholds": list(self.thresholds), "classes": list(self.classes), "frames": frames}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Verdicts":
+        """The inverse of `as_json`."""
+        frames = [
+            Matches(
+                np.array(one["scores"], float),
+                np.array(one["labels"], int),
+                np.array(one["outcomes"], int).reshape(-1, len(stored["thresholds"])),
+                np.array(one["true_labels"], int),
+            )
+            for one in stored["frames"]
+        ]
+        return cls(stored["rule"], stored["thresholds"], stored["classes"], frames)
+
+    @cached_property
+    def counts(self) -> NDArray[np.int64]:
+        """The labelled objects (frames, classes)."""
+        return np.array([np.bincount(one.true_labels, minlength=len(self.classes)) for one in self.frames])
+
+    @cached_property
+    def _ranked(self) -> list[tuple[NDArray[Any], NDArray[Any]]]:
+        scores, labels, outcomes = (
+            np.concatenate([getattr(one, name) for one in self.frames]) for name in ("scores", "labels", "outcomes")
+        )
+        frames = np.repeat(np.arange(len(self.frames)), [len(one.scores) for one in self.frames])
+        order = np.argsort(-scores, kind="stable")
+        by_class = (order[labels[order] == label] for label in range(len(self.classes)))
+        return [(frames[rows], outcomes[rows]) for rows in by_class]
+
+    def hits(self, label: int, column: int, repeats: NDArray[np.int64] | None = None) -> NDArray[np.bool_]:
+        """Whether each detection of a class, best first, is right at one threshold, with each frame `repeats` times."""
+        frames, outcomes = self._ranked[label]
+        judged = outcomes[:, column] if repeats is None else outcomes[:, column].repeat(repeats[frames])
+        return judged[judged != EXCUSED] == HIT
+
+    def mean_aps(self, repeats: NDArray[np.int64]) -> dict[str, float]:
+        """The metric's own mAP keys, with each frame counted `repeats` (frames,) times."""
+        counts, indoors = repeats @ self.counts, self.rule == "iou"
+        labels = np.flatnonzero(counts) if indoors else range(len(counts))
+        rule = area_ap if indoors else nuscenes_ap
+        means = [
+            sum(rule(self.hits(label, column, repeats), counts[label]) for label in labels) / max(len(labels), 1)
+            for column in range(len(self.thresholds))
+        ]
+        if indoors:
+            return {f"mAP_{threshold:.2f}": mean for threshold, mean in zip(self.thresholds, means, strict=True)}
+        return {"pano/mAP": sum(means) / len(means)}
+
+
+def paired_intervals(
+    runs: Sequence[Verdicts], baselines: Sequence[Verdicts], resamples: int = 1000
+) -> dict[str, tuple[float, float]]:
+    """For each mAP key, a 95% bootstrap interval over frames of the mean of `runs` less the mean of `baselines`."""
+    count, rng, gains = len(runs[0].frames), np.random.default_rng(0), []
+    for repeats in rng.multinomial(count, np.full(count, 1 / count), resamples):
+        ours, theirs = ([one.mean_aps(repeats) for one in group] for group in (runs, baselines))
+        gains.append([np.mean([a[key] for a in ours]) - np.mean([b[key] for b in theirs]) for key in ours[0]])
+    low, high = np.quantile(gains, [0.025, 0.975], 0).tolist()
+    return dict(zip(ours[0], zip(low, high, strict=True), strict=True))

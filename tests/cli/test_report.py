@@ -1,0 +1,70 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from panoomni.cli.main import main
+from panoomni.io.reports import Report, write_report
+from panoomni.io.tables import as_latex, as_markdown
+from panoomni.metrics import indoor
+from panoomni.metrics.verdicts import Matches, Verdicts, paired_intervals
+
+DATA = dict(panoramas=100, rendered=True, info_file="rooms_infos_test.pkl")
+
+
+def finding(found):
+    """One bed in each of 100 frames, which is found in the first `found`, and no false alarm."""
+    sizes = [int(index < found) for index in range(100)]
+    frames = [Matches(np.ones(n), np.zeros(n, int), np.ones((n, 1), int), np.zeros(1, int)) for n in sizes]
+    return Verdicts("iou", [0.25], ["bed", "$sofa"], frames)
+
+
+def reported(folder, found, data=DATA):
+    verdicts = finding(found)
+    metrics = indoor.evaluate(verdicts.frames, verdicts.classes, [0.25])
+    write_report(folder / "report_test.json", Report(metrics, data, None, verdicts))
+    return str(folder)
+
+
+def test_the_interval_is_that_of_the_frames_that_differ():
+    # The gain is a binomial share of 0.2 in 100. Unpaired, the interval would be twice as wide.
+    assert paired_intervals([finding(60)], [finding(40)])["mAP_0.25"] == pytest.approx((0.12, 0.28), abs=0.011)
+    assert paired_intervals([finding(40)], [finding(40)], 20)["mAP_0.25"] == (0, 0)
+
+
+def test_seeds_share_a_row_and_names_stay_text(tmp_path, capsys):
+    runs = [
+        reported(tmp_path / name, found) for name, found in (("base", 40), ("=$a|b_seed0", 50), ("=$a|b_seed1", 70))
+    ]
+    assert main(["report", *runs, "--out-dir", str(tmp_path / "out")]) == 0
+    assert "On 100 rendered panoramas" in capsys.readouterr().out
+    lines = (tmp_path / "out/table.md").read_text(encoding="utf-8").splitlines()
+    assert lines[2] == "| base | 1 | 0.400 |" and lines[3].startswith(r"| =\$a\|b | 2 | 0.600 ± 0.141 (+0.200; +0.1")
+    rows = list(csv.DictReader((tmp_path / "out/table.csv").read_text(encoding="utf-8-sig").splitlines()))
+    assert rows[1]["run"] == "'=$a|b" and float(rows[1]["gain"]) == pytest.approx(0.2) and rows[0]["gain"] == ""
+    assert r"=\$a\textbar{}b & 2 & 0.600 $\pm$ 0.141" in (tmp_path / "out/table.tex").read_text(encoding="utf-8")
+    assert Image.open(tmp_path / "out/precision_recall_0.25.png").width == 1200
+
+
+def test_markup_is_escaped():
+    assert as_markdown([["_a_b_ <i>\n*"]]).splitlines()[0] == r"| \_a_b\_ \<i\> \* |"
+    assert r"{[}50\%{]} \textbackslash{}x\_y \\" in as_latex([[r"[50%] \x_y"]])
+
+
+def test_what_cannot_be_compared_is_refused(tmp_path, capsys):
+    base, other = reported(tmp_path / "a", 1), reported(tmp_path / "b", 1, DATA | dict(info_file="other.pkl"))
+    for name, content in (("cut", '{"format_v'), ("new", json.dumps(dict(format_version=2)))):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "report_test.json").write_text(content)
+    for arguments, cause in (
+        ([other], "other frames"),
+        ([tmp_path], "Run tools/test.py with"),
+        ([tmp_path / "cut"], "not a whole report"),
+        ([tmp_path / "new"], "Upgrade"),
+        (["--metrics", "NDS"], "No report has the metric 'NDS'"),
+    ):
+        assert main(["report", base, *map(str, arguments), "--out-dir", str(tmp_path / "out")]) == 1
+        assert cause in capsys.readouterr().err
+    assert not (tmp_path / "out").exists()
