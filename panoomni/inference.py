@@ -4,6 +4,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
@@ -40,6 +41,12 @@ def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:
     return torch.from_numpy(range_m).to(image.device)
 
 
+def _seen(image: torch.Tensor) -> torch.Tensor:
+    """Where (H, W) the camera saw. Specks of black are only dark things."""
+    lit = F.adaptive_max_pool2d(image.amax(0)[None, None].float(), (128, 256))
+    return F.interpolate(lit, image.shape[1:])[0, 0] > 0
+
+
 def detect_file(
     network: Network,
     path: Path,
@@ -71,7 +78,7 @@ def detect_file(
         room = network.describe([Panorama(image, camera)], [given], anchor=True)[0]
         found = room.found
         if "depth" in exports:
-            seen = image.amax(0) > 0 if given is None else 1
+            seen = _seen(image) if given is None else 1
             write_depth(out_dir / "depth" / f"{name}.png", (room.range_map() * seen).cpu().numpy())
         if "ply" in exports:
             write_splats(out_dir / "ply" / f"{name}.ply", room.gaussians)

@@ -54,7 +54,7 @@ def test_errors_as_worked_out_on_paper():
 
 def test_an_untrained_depth_network_is_refused_unless_nothing_needs_it():
     panorama, targets = room(0)
-    with pytest.raises(PanoOmniError, match="untrained: give a depth map, or train"):
+    with pytest.raises(PanoOmniError, match=r"untrained: give a depth map \(--depth\), or train"):
         small_panogsdet()(panorama)
     with pytest.raises(PanoOmniError, match="untrained: train the stage"):
         small_panogsdet(SMALL_PANOFORMER)(panorama, targets.range_m)

@@ -94,7 +94,7 @@ class PanoGSDetNetwork(Network):
         if not self.depth.trained and (
             predicts or (self.detector.uses_features and not self.depth.pretrained_features)
         ):
-            remedy = "give a depth map, or " if self.depth.pretrained_features else ""
+            remedy = "give a depth map (--depth), or " if self.depth.pretrained_features else ""
             raise PanoOmniError(
                 f"The model's depth network is untrained: {remedy}train the stage 'depth', or set model.depth_from."
             )

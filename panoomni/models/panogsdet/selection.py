@@ -35,4 +35,6 @@ def merge_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections:
     votes = votes / votes.sum(1, keepdim=True).clamp(min=1e-20)
     # Codes average well where yaws would not.
     codes, probs = ((votes * values).sum(1) for values in (cells.codes, cells.class_logits.softmax(-1)))
-    return _by_class(decode_boxes(codes), confidences[kept, None] * probs, score_thr)
+    boxes, confidences = decode_boxes(codes), confidences[kept]
+    kept = nms_3d(boxes, confidences, iou_thr)  # voting draws an object's stray boxes onto it
+    return _by_class(boxes[kept], confidences[kept, None] * probs[kept], score_thr)
