@@ -1,20 +1,21 @@
-# The shipped weights: rendered rooms, with depth from DINOv2. It is meant for one GPU.
-_base_ = [
-    "../_base_/models/panogsdet.py",
-    "../_base_/datasets/rendered_rooms.py",
-    "../_base_/schedules/panogsdet_stages.py",
-    "../_base_/runtime.py",
-]
+# The shipped weights: the same rooms and detector as rooms_cpu.py, with the range predicted from DINOv2.
+_base_ = ["rooms_cpu.py"]
 work_dir = "work_dirs/panogsdet_rooms"
 
 model = dict(
-    detector=dict(classes=_base_.class_names, voxel_m=0.08),
+    depth=dict(hidden_dim=128),
+    range_source="predicted",
     train_cfg=dict(given_share=0.25),  # so that the same weights serve `detect --depth`
 )
-train_pipeline = [*_base_.train_pipeline[:-1], dict(type="ERPRandomBlackout", prob=0.15), dict(type="PackERPInputs")]
-train_dataloader = dict(batch_size=8, num_workers=8, persistent_workers=True, dataset=dict(pipeline=train_pipeline))
+stages = dict(
+    _delete_=True,
+    depth=dict(
+        val_evaluator=dict(type="PanoDepthMetric"),
+        train_cfg=dict(max_epochs=8, val_interval=2),
+        optim_wrapper=dict(optimizer=dict(lr=1e-3)),
+    ),
+    detector=dict(),
+)
+train_cfg = dict(val_interval=3)
 test_evaluator = [dict(type="PanoIndoorMetric"), dict(type="PanoDepthMetric")]
-
-train_cfg = dict(max_epochs=8, val_interval=100)
-auto_scale_lr = dict(base_batch_size=8)
-stages = dict(depth=dict(train_cfg=dict(max_epochs=12), optim_wrapper=dict(optimizer=dict(lr=1e-3))))
+randomness = dict(seed=1)

@@ -18,7 +18,6 @@ from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.stages import StagedRunner
 from panoomni.plugin.transforms import (
     ERPColourJitter,
-    ERPRandomBlackout,
     ERPRandomMirror,
     ERPRandomRoll,
     LoadERPImage,
@@ -31,7 +30,6 @@ __all__ = [
     "ERPColourJitter",
     "ERPDataPreprocessor",
     "ERPDataset",
-    "ERPRandomBlackout",
     "ERPRandomMirror",
     "ERPRandomRoll",
     "ERPVisualizer",

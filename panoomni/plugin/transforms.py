@@ -108,30 +108,6 @@ class ERPRandomMirror(BaseTransform):
 
 
 @TRANSFORMS.register_module()
-class ERPRandomBlackout(BaseTransform):
-    """With the chance `prob`, hides the poles as a rig with other latitude limits would. Fixed variants keep theirs.
-
-    Args:
-        prob: The chance.
-        kept_deg: Latitudes that always stay.
-    """
-
-    def __init__(self, prob: float = 0.25, kept_deg: tuple[float, float] = (-45, 20)) -> None:
-        self.prob, self.kept_deg = prob, kept_deg
-
-    def transform(self, results: Sample) -> Sample:
-        if results["variant"] is None and np.random.rand() < self.prob:
-            lat_deg = results["erp_camera"].pixel_angles(len(results["img"]), 1)[1][:, 0].rad2deg().numpy()
-            hidden = (lat_deg < np.random.uniform(-90, self.kept_deg[0])) | (
-                lat_deg > np.random.uniform(self.kept_deg[1], 90)
-            )
-            for key, blank in zip(_PICTURES, (0, 0, UNLABELLED), strict=True):
-                if key in results:
-                    results[key][hidden] = blank
-        return results
-
-
-@TRANSFORMS.register_module()
 class ERPColourJitter(BaseTransform):
     """Changes exposure, white balance and gamma. Black stays black, so masked parts stay masked.
 
