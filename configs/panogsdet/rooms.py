@@ -11,6 +11,7 @@ stages = dict(
     _delete_=True,
     depth=dict(
         val_evaluator=dict(type="PanoDepthMetric"),
+        test_evaluator=[dict(type="PanoDepthMetric")],
         train_cfg=dict(max_epochs=8, val_interval=2),
         optim_wrapper=dict(optimizer=dict(lr=1e-3)),
     ),

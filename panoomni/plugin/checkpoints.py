@@ -14,18 +14,6 @@ from panoomni.models.panogsdet import PanoGSDetNetwork
 FORMAT_VERSION = 1
 
 
-def _unpickle(path: str | Path) -> Any:
-    try:
-        return torch.load(path, "cpu", weights_only=False)  # mmengine 0.10 cannot, from torch 2.6 on
-    except FileNotFoundError as error:
-        raise PanoOmniError(
-            f"The checkpoint {path} does not exist. Training leaves best.pth in its work_dir."
-        ) from error
-    except Exception as error:  # a damaged pickle can raise anything
-        reason = str(error).partition(". ")[0]
-        raise PanoOmniError(f"The checkpoint {path} is damaged ({reason}). Use a whole copy or another.") from error
-
-
 def read_checkpoint(path: str | Path) -> dict[str, Any]:
     """A checkpoint that `PanoRunner` wrote, or a model file in the same form. A checkpoint is a pickle."""
     path = SHIPPED.get(str(path), path)
@@ -33,7 +21,15 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
         _, spec, weights = read_model_file(Path(path))
         state = {f"network.{name}": weight for name, weight in weights.items()}
         return {"meta": {"panoomni": {"spec": spec}}, "state_dict": state}
-    checkpoint = _unpickle(path)
+    try:
+        checkpoint = torch.load(path, "cpu", weights_only=False)  # mmengine 0.10 cannot, from torch 2.6 on
+    except FileNotFoundError as error:
+        raise PanoOmniError(
+            f"The checkpoint {path} does not exist. Training leaves best.pth in its work_dir."
+        ) from error
+    except Exception as error:  # a damaged pickle can raise anything
+        reason = str(error).partition(". ")[0]
+        raise PanoOmniError(f"The checkpoint {path} is damaged ({reason}). Use a whole copy or another.") from error
     ours = checkpoint.get("meta", {}).get("panoomni") if isinstance(checkpoint, dict) else None
     if ours is None:
         raise PanoOmniError(f"{path} is not a panoomni checkpoint. Use one that `panoomni train` wrote.")

@@ -1,9 +1,10 @@
 """`from_labels = True` in a config: the detector's classes and their sizes come from the training labels."""
 
 import copy
+import inspect
 from typing import Any
 
-from mmdet3d.registry import DATASETS
+from mmdet3d.registry import DATASETS, MODELS
 
 from panoomni.data.class_sizes import measure_classes
 from panoomni.data.infos import read_infos
@@ -22,7 +23,7 @@ def resolve_from_labels(cfg: Any) -> Any:
         return cfg
     cfg = copy.deepcopy(cfg)
     detector, given = cfg.model.detector, cfg.model.detector.get("priors") or {}
-    takes_priors = cfg.model.type == "OmniAct3D"
+    takes_priors = "priors" in inspect.signature(MODELS.get(detector.type) or object).parameters
     if cfg.get("load_from"):
         trained = read_checkpoint(cfg.load_from)["meta"]["panoomni"]["spec"]["detector"]
         classes, found = detector.get("classes") or trained["classes"], trained.get("priors") or {}

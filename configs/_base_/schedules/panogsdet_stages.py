@@ -1,6 +1,9 @@
 runner_type = "StagedRunner"
 # The parts to train. Each entry holds what its stage changes in the rest of the config.
-stages = dict(depth=dict(val_evaluator=dict(type="PanoDepthMetric")), detector=dict())
+stages = dict(
+    depth=dict(val_evaluator=dict(type="PanoDepthMetric"), test_evaluator=dict(type="PanoDepthMetric")),
+    detector=dict(),
+)
 
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=12, val_interval=1)
 val_cfg = dict(type="ValLoop")
