@@ -7,16 +7,18 @@ model = dict(
     range_source="predicted",
     train_cfg=dict(given_share=0.25),  # so that the same weights serve `detect --depth`
 )
+train_pipeline = [*_base_.train_pipeline[:-1], dict(type="ERPRandomBlackout"), dict(type="PackERPInputs")]
+train_dataloader = dict(dataset=dict(pipeline=train_pipeline, variants=2))
 stages = dict(
     _delete_=True,
     depth=dict(
         val_evaluator=dict(type="PanoDepthMetric"),
         test_evaluator=[dict(type="PanoDepthMetric")],
-        train_cfg=dict(max_epochs=8, val_interval=2),
+        train_cfg=dict(max_epochs=5, val_interval=5),
         optim_wrapper=dict(optimizer=dict(lr=1e-3)),
     ),
     detector=dict(),
 )
-train_cfg = dict(val_interval=3)
+train_cfg = dict(max_epochs=2, val_interval=2)
 test_evaluator = [dict(type="PanoIndoorMetric"), dict(type="PanoDepthMetric")]
 randomness = dict(seed=1)

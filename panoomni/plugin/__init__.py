@@ -18,6 +18,7 @@ from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.stages import StagedRunner
 from panoomni.plugin.transforms import (
     ERPColourJitter,
+    ERPRandomBlackout,
     ERPRandomMirror,
     ERPRandomRoll,
     LoadERPImage,
@@ -30,6 +31,7 @@ __all__ = [
     "ERPColourJitter",
     "ERPDataPreprocessor",
     "ERPDataset",
+    "ERPRandomBlackout",
     "ERPRandomMirror",
     "ERPRandomRoll",
     "ERPVisualizer",

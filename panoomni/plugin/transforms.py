@@ -25,6 +25,14 @@ Sample = dict[str, Any]
 _PICTURES = ("img", "depth_map", "semantic_map")
 
 
+def _variant(sample: Sample) -> int:
+    return int(np.random.randint(2**31)) if sample["variant"] is None else sample["variant"]
+
+
+def _chances(sample: Sample, variant: int) -> np.random.Generator:
+    return np.random.default_rng([variant, zlib.crc32(sample["token"].encode())])
+
+
 def _move_labels(sample: Sample, boxes: Callable[[Tensor], Tensor], regions: Callable[[Tensor], Tensor]) -> None:
     for key in ("gt_bboxes_3d", "ignored_bboxes_3d"):
         sample[key] = LiDARInstance3DBoxes(boxes(sample[key].tensor))
@@ -69,7 +77,8 @@ class LoadERPMaps(BaseTransform):
         depth, semantic = (read_map(results[key], results["ori_shape"]) for key in ("depth_path", "semantic_path"))
         ids = results["semantic_ids"]
         label_of = np.full(max(semantic.max(), *ids) + 1, len(ids), np.uint8)
-        label_of[[0, *ids]] = [UNLABELLED, *range(len(ids))]
+        label_of[ids] = range(len(ids))
+        label_of[0] = UNLABELLED
         results.update(depth_map=(depth * results["depth_unit_m"]).astype(np.float32), semantic_map=label_of[semantic])
         return results
 
@@ -108,6 +117,29 @@ class ERPRandomMirror(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class ERPRandomBlackout(BaseTransform):
+    """With the chance `prob`, hides the poles as a rig with other latitude limits would. A variant's limits are fixed.
+
+    Args:
+        prob: The chance.
+        kept_deg: Latitudes that always stay.
+    """
+
+    def __init__(self, prob: float = 0.15, kept_deg: tuple[float, float] = (-45, 20)) -> None:
+        self.prob, self.kept_deg = prob, kept_deg
+
+    def transform(self, results: Sample) -> Sample:
+        rng = _chances(results, _variant(results))
+        if rng.random() < self.prob:
+            lat_deg = results["erp_camera"].pixel_angles(len(results["img"]), 1)[1][:, 0].rad2deg().numpy()
+            hidden = (lat_deg < rng.uniform(-90, self.kept_deg[0])) | (lat_deg > rng.uniform(self.kept_deg[1], 90))
+            for key, blank in zip(_PICTURES, (0, 0, UNLABELLED), strict=True):
+                if key in results:
+                    results[key][hidden] = blank
+        return results
+
+
+@TRANSFORMS.register_module()
 class ERPColourJitter(BaseTransform):
     """Changes exposure, white balance and gamma. Black stays black, so masked parts stay masked.
 
@@ -121,10 +153,8 @@ class ERPColourJitter(BaseTransform):
         self.strength = strength
 
     def transform(self, results: Sample) -> Sample:
-        variant = int(np.random.randint(2**31)) if results["variant"] is None else results["variant"]
-        if variant > 1:
-            rng = np.random.default_rng([variant, zlib.crc32(results["token"].encode())])
-            exposure, gamma, *balance = self.strength * rng.uniform(-1, 1, 5)
+        if (variant := _variant(results)) > 1:
+            exposure, gamma, *balance = self.strength * _chances(results, variant).uniform(-1, 1, 5)
             curves = np.linspace(0, 1, 256)[:, None] ** math.exp(gamma) * np.exp(exposure + np.array(balance) / 3)
             results["img"] = cv2.LUT(results["img"], np.ceil(255 * curves.clip(0, 1)).astype(np.uint8)[None])
         return results
