@@ -49,16 +49,27 @@ def _read_rows(work_dirs: Sequence[Path]) -> dict[str, list["Report"]]:
     return rows
 
 
-def _tabulate(rows: Mapping[str, Sequence["Report"]], keys: Sequence[str]) -> tuple[list[list[str]], list[list[Any]]]:
-    """The table as text, and as numbers."""
+def _intervals(
+    reports: Sequence["Report"], baselines: Sequence["Report"], keys: Sequence[str]
+) -> dict[str, tuple[float, float]]:
     from panoomni.metrics.verdicts import paired_intervals
 
+    ours, theirs = ([one.verdicts for one in group if one.verdicts] for group in (reports, baselines))
+    intervals = paired_intervals(ours, theirs) if ours else {}
+    for key in keys:
+        if all(key in one.subsets and key in one.metrics for one in (*reports, *baselines)):
+            ours, theirs = ([one.subsets[key] for one in group] for group in (reports, baselines))
+            (intervals[key],) = paired_intervals(ours, theirs).values()
+    return intervals
+
+
+def _tabulate(rows: Mapping[str, Sequence["Report"]], keys: Sequence[str]) -> tuple[list[list[str]], list[list[Any]]]:
+    """The table as text, and as numbers."""
     (first_name, first), *_ = rows.items()
     text = [["Run", "Seeds", *keys]]
     numbers: list[list[Any]] = [["run", "seeds", "metric", "mean", "std", "gain", "gain_low", "gain_high"]]
     for name, reports in rows.items():
-        ours, theirs = ([one.verdicts for one in group if one.verdicts] for group in (reports, first))
-        intervals = paired_intervals(ours, theirs) if ours and name != first_name else {}
+        intervals = _intervals(reports, first, keys) if name != first_name else {}
         text.append([name, str(len(reports))])
         for key in keys:
             values = [one.metrics[key] for one in reports if key in one.metrics]

@@ -168,15 +168,23 @@ def evaluate(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol
     return results
 
 
-def judge(frames: Sequence[Frame], classes: Sequence[str], protocol: Protocol) -> Verdicts:
-    """The verdicts behind `evaluate`'s mAP."""
+def judge(
+    frames: Sequence[Frame],
+    classes: Sequence[str],
+    protocol: Protocol,
+    band_m: Sequence[float] = (0, math.inf),
+    *,
+    labelled_only: bool = False,
+) -> Verdicts:
+    """The verdicts behind `evaluate`'s mAP, or behind a range band's, which is over the `labelled_only` classes."""
     judged, labels = [], np.arange(len(classes))
+    bands_m = [(band_m[0], min(band_m[1], protocol.range_of(name))) for name in classes]
     for frame in frames:
-        matches = [_match(frame, label, (0, protocol.range_of(name)), math.tau) for label, name in enumerate(classes)]
+        matches = [_match(frame, label, band, math.tau) for label, band in enumerate(bands_m)]
         counts, tables = zip(*matches, strict=True)
         rows, found = np.concatenate(tables), labels.repeat([len(table) for table in tables])
         judged.append(Matches(rows[:, 0], found, rows[:, 4:].astype(int), labels.repeat(counts)))
-    return Verdicts("distance", DISTANCES_M, classes, judged)
+    return Verdicts("distance", DISTANCES_M, classes, judged, labelled_only)
 
 
 def proposal_recall(

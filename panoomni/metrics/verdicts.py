@@ -1,7 +1,7 @@
 """Detections that have been judged frame by frame, from which AP can be computed again for any choice of frames."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -46,17 +46,21 @@ class Matches:
 
 @dataclass(frozen=True)
 class Verdicts:
-    """All the frames of one test. `rule` is `iou`, with thresholds of 3D IoU, or `distance`, with them in metres."""
+    """All the frames of one test. `rule` is `iou`, with thresholds of 3D IoU, or `distance`, with them in metres.
+
+    By distance, a class with no label counts as AP 0, unless `labelled_only`.
+    """
 
     rule: str
     thresholds: Sequence[float]
     classes: Sequence[str]
     frames: Sequence[Matches]
+    labelled_only: bool = False
 
     def as_json(self) -> dict[str, Any]:
         """Plain values."""
         frames = [{name: values.tolist() for name, values in vars(one).items()} for one in self.frames]
-        return {"rule": self.rule, "thresholds": list(self.thresholds), "classes": list(self.classes), "frames": frames}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"frames": frames}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Verdicts":
@@ -70,7 +74,7 @@ class Verdicts:
             )
             for one in stored["frames"]
         ]
-        return cls(stored["rule"], stored["thresholds"], stored["classes"], frames)
+        return cls(**{**stored, "frames": frames})
 
     @cached_property
     def counts(self) -> NDArray[np.int64]:
@@ -96,7 +100,7 @@ class Verdicts:
     def mean_aps(self, repeats: NDArray[np.int64]) -> dict[str, float]:
         """The metric's own mAP keys, with each frame counted `repeats` (frames,) times."""
         counts, indoors = repeats @ self.counts, self.rule == "iou"
-        labels = np.flatnonzero(counts) if indoors else range(len(counts))
+        labels = np.flatnonzero(counts) if indoors or self.labelled_only else range(len(counts))
         rule = area_ap if indoors else nuscenes_ap
         means = [
             sum(rule(self.hits(label, column, repeats), counts[label]) for label in labels) / max(len(labels), 1)
@@ -106,13 +110,22 @@ class Verdicts:
             return {f"mAP_{threshold:.2f}": mean for threshold, mean in zip(self.thresholds, means, strict=True)}
         return {"pano/mAP": sum(means) / len(means)}
 
+    def mean_ap(self, repeats: NDArray[np.int64]) -> float:
+        """The first of `mean_aps`."""
+        return next(iter(self.mean_aps(repeats).values()))
+
+
+def frame_resamples(frames: int, resamples: int = 1000) -> NDArray[np.int64]:
+    """How often (resamples, frames) each frame is drawn. They are the same every time, so that runs are paired."""
+    return np.random.default_rng(0).multinomial(frames, np.full(frames, 1 / frames), resamples)
+
 
 def paired_intervals(
     runs: Sequence[Verdicts], baselines: Sequence[Verdicts], resamples: int = 1000
 ) -> dict[str, tuple[float, float]]:
     """For each mAP key, a 95% bootstrap interval over frames of the mean of `runs` less the mean of `baselines`."""
-    count, rng, gains = len(runs[0].frames), np.random.default_rng(0), []
-    for repeats in rng.multinomial(count, np.full(count, 1 / count), resamples):
+    gains = []
+    for repeats in frame_resamples(len(runs[0].frames), resamples):
         ours, theirs = ([one.mean_aps(repeats) for one in group] for group in (runs, baselines))
         gains.append([np.mean([a[key] for a in ours]) - np.mean([b[key] for b in theirs]) for key in ours[0]])
     low, high = np.quantile(gains, [0.025, 0.975], 0).tolist()

@@ -1,6 +1,7 @@
 """The metrics as mmengine evaluators."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.regions import regions_contain
 from panoomni.geometry.sphere import points_to_angles
 from panoomni.io.submission import Submitted, write_submission
+from panoomni.metrics.diagnostics import diagnose
 from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, judge, proposal_recall
 from panoomni.metrics.verdicts import Verdicts
 from panoomni.models.omniact3d.matching import match
@@ -38,6 +40,7 @@ class PanoNuScenesMetric(BaseMetric):
     Args:
         jsonfile_prefix: A folder for the predictions, as `results_nusc.json` in nuScenes' submission layout.
         format_only: Write that file and score nothing, for a split with no labels.
+        diagnostics: Add the scores of `panoomni.metrics.diagnostics`.
         **protocol: The fields of `Protocol`, such as `max_range_m` and `range_bands_m`.
     """
 
@@ -49,13 +52,16 @@ class PanoNuScenesMetric(BaseMetric):
         format_only: bool = False,
         collect_device: str = "cpu",
         prefix: str | None = None,
+        diagnostics: bool = False,
         **protocol: Any,
     ) -> None:
         super().__init__(collect_device, prefix)
         if format_only and not jsonfile_prefix:
             raise PanoOmniError("With format_only, give the evaluator a jsonfile_prefix to write to.")
         self.jsonfile_prefix, self.format_only, self.protocol = jsonfile_prefix, format_only, Protocol(**protocol)
+        self.diagnostics = diagnostics
         self._frames: Sequence[Frame] = ()
+        self._diagnosed: dict[str, Verdicts] = {}
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Keep each sample's predictions and labels."""
@@ -74,7 +80,10 @@ class PanoNuScenesMetric(BaseMetric):
             )
             frame = Frame(boxes, scores, labels, true_boxes, true_labels, ignored_boxes, excused.numpy())
             submitted = Submitted(sample["token"], parts[0].numpy(), scores, labels, sample.get("global_from_pano"))
-            self.results.append({"frame": frame, "submitted": submitted, "proposed": _proposed(sample)})
+            unrefined = sample.get("unrefined_boxes", parts[0]).cpu().numpy() - origin_m
+            self.results.append(
+                {"frame": frame, "submitted": submitted, "proposed": _proposed(sample), "unrefined": unrefined}
+            )
 
     def compute_metrics(self, results: Sequence[Mapping[str, Any]]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
@@ -89,6 +98,9 @@ class PanoNuScenesMetric(BaseMetric):
         scores = evaluate(frames, classes, self.protocol)
         if all(result["proposed"] is not None for result in results):
             scores |= proposal_recall(frames, [result["proposed"] for result in results], classes, self.protocol)
+        if self.diagnostics:
+            more, self._diagnosed = diagnose(frames, [one["unrefined"] for one in results], classes, self.protocol)
+            scores |= more
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(frames)} {kind}:\n{format_table(scores, classes)}", "current")
         return scores
@@ -96,3 +108,9 @@ class PanoNuScenesMetric(BaseMetric):
     def verdicts(self) -> Verdicts:
         """Those of the latest evaluation."""
         return judge(self._frames, self.dataset_meta["classes"], self.protocol)
+
+    def subset_verdicts(self) -> dict[str, Verdicts]:
+        """Those behind its other mAPs, by their keys."""
+        judge_band = partial(judge, self._frames, self.dataset_meta["classes"], self.protocol, labelled_only=True)
+        bands = {"{:g}-{:g}m/mAP".format(*band_m): judge_band(band_m) for band_m in self.protocol.range_bands_m}
+        return {f"{self.prefix}/{key}": verdicts for key, verdicts in (bands | self._diagnosed).items()}

@@ -32,5 +32,6 @@ class ReportHook(Hook):
         judges = [one for one in runner.test_evaluator.metrics if hasattr(one, "verdicts")] if loop == "test" else []
         path = Path(runner.work_dir, f"report_{loop}.json")
         verdicts = judges[0].verdicts() if judges else None
-        write_report(path, Report(dict(metrics), data, getattr(model, "depth_source", None), verdicts))
+        subsets = judges[0].subset_verdicts() if judges and hasattr(judges[0], "subset_verdicts") else {}
+        write_report(path, Report(dict(metrics), data, getattr(model, "depth_source", None), verdicts, subsets))
         print_log(f"The report is {path}", "current")

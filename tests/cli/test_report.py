@@ -24,7 +24,7 @@ def finding(found):
 def reported(folder, found, data=DATA):
     verdicts = finding(found)
     metrics = indoor.evaluate(verdicts.frames, verdicts.classes, [0.25])
-    write_report(folder / "report_test.json", Report(metrics, data, None, verdicts))
+    write_report(folder / "report_test.json", Report(metrics | {"far": 0}, data, None, verdicts, dict(far=finding(0))))
     return str(folder)
 
 
@@ -46,6 +46,12 @@ def test_seeds_share_a_row_and_names_stay_text(tmp_path, capsys):
     assert rows[1]["run"] == "'=$a|b" and float(rows[1]["gain"]) == pytest.approx(0.2) and rows[0]["gain"] == ""
     assert r"=\$a\textbar{}b & 2 & 0.600 $\pm$ 0.141" in (tmp_path / "out/table.tex").read_text(encoding="utf-8")
     assert Image.open(tmp_path / "out/precision_recall_0.25.png").width == 1200
+
+
+def test_a_subset_has_an_interval_of_its_own(tmp_path, capsys):
+    runs = [reported(tmp_path / "a", 40), reported(tmp_path / "b", 60)]
+    assert main(["report", *runs, "--metrics", "far", "--out-dir", str(tmp_path / "out")]) == 0
+    assert "| b | 1 | 0.000 (+0.000; +0.000 to +0.000) |" in capsys.readouterr().out
 
 
 def test_markup_is_escaped():
