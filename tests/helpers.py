@@ -18,10 +18,12 @@ from panoomni.data.render.library import Library
 from panoomni.data.render.rigs import RIGS
 from panoomni.data.render.roles import SHAPE_CLASSES
 from panoomni.data.render.shapes import scatter_shapes
+from panoomni.geometry.boxes import boxes_to_states
+from panoomni.geometry.regions import box_regions
 from panoomni.geometry.sphere import wrap_angle
 from panoomni.io.images import read_rgb
 from panoomni.models.model_file import build_part
-from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.models.omniact3d import Hypotheses, OmniAct3DNetwork
 from panoomni.models.structures import Panorama, Targets
 
 ROOT = Path(__file__).parent.parent
@@ -81,6 +83,19 @@ def random_boxes(count, near_m=2.0, far_m=20.0):
     lon, rho = math.tau * torch.rand(count), near_m + (far_m - near_m) * torch.rand(count)
     centres = torch.stack([rho * lon.cos(), rho * lon.sin(), torch.rand(count) - 1], -1)
     return torch.cat([centres, 0.4 + 2 * torch.rand(count, 3), math.tau * torch.rand(count, 1) - math.pi], -1)
+
+
+def scrambled(module, scale=0.3):
+    for weight in module.parameters():
+        weight.data.normal_(0, scale)
+    module.mark_trained()
+    return module.eval()
+
+
+def hypotheses(boxes):
+    count = len(boxes)
+    queries, cues = torch.linspace(-2, 2, count * 8).reshape(count, 8).sin(), torch.full((count, 3), 0.7)
+    return Hypotheses(boxes_to_states(boxes), queries, cues, torch.zeros(count).long(), box_regions(boxes))
 
 
 def assert_same_boxes(first, second, atol=1e-4):

@@ -1,5 +1,6 @@
 """Reading training checkpoints. docs/formats.md describes them."""
 
+import json
 import logging
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from mmengine.logging import print_log
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.model_file import SHIPPED, SUFFIX, check_weights, read_model_file
+from panoomni.models.network import Network
 from panoomni.models.panogsdet import PanoGSDetNetwork
 
 FORMAT_VERSION = 1
@@ -38,30 +40,44 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def _load_trained(network: Network, name: str, weights: dict[str, Any], path: str, setting: str) -> None:
+    remedy = f"Give {setting} a file whose part '{name}' is of this config's type and size, and is trained."
+    check_weights(network.part(name), weights, path, remedy)
+    if not weights["trained"]:
+        raise PanoOmniError(f"The part '{name}' in {path} is untrained. {remedy}")
+    network.part(name).load_state_dict(weights)
+    print_log(f"The part '{name}' is from {path}", "current")
+
+
+def load_part(network: Network, name: str, path: str, setting: str) -> None:
+    """Load the part `name` alone from a checkpoint or model file, which the config's `setting` named."""
+    network.part(name)
+    checkpoint, prefix = read_checkpoint(path), f"network.{name}."
+    spec, own = checkpoint["meta"]["panoomni"]["spec"], json.loads(json.dumps(network.spec))
+    if name != "depth" and (classes := spec["detector"]["classes"]) != own["detector"]["classes"]:
+        raise PanoOmniError(f"{path} has the classes {classes}. Give {setting} a file with this config's.")
+    for key, value in spec.get(name, {}).items():
+        if (wanted := own[name].get(key)) != value:
+            print_log(f"{path} has model.{name}.{key}={value!r}, not {wanted!r}.", "current", logging.WARNING)
+    weights = {key.removeprefix(prefix): one for key, one in checkpoint["state_dict"].items() if key.startswith(prefix)}
+    _load_trained(network, name, weights, path, setting)
+
+
 def load_depth_weights(network: PanoGSDetNetwork, path: str) -> None:
     """Load the depth network from a model file, or from a checkpoint of PanoFormer's authors."""
-    remedy = "Give model.depth_from a file whose depth network is of this config's type and size, and is trained."
     if path in SHIPPED or path.endswith(SUFFIX):
-        checkpoint, prefix = read_checkpoint(path), "network.depth."
-        state = checkpoint["state_dict"]
-        weights = {name.removeprefix(prefix): weight for name, weight in state.items() if name.startswith(prefix)}
-        for key, value in checkpoint["meta"]["panoomni"]["spec"].get("depth", {}).items():
-            if (wanted := network.spec["depth"].get(key)) != value:
-                print_log(f"{path} has model.depth.{key}={value!r}, not {wanted!r}.", "current", logging.WARNING)
-    else:
-        try:
-            theirs = dict(torch.load(path, "cpu", weights_only=True))  # a download must not run code
-        except FileNotFoundError as error:
-            raise PanoOmniError(f"model.depth_from names {path}, which does not exist. Check the path.") from error
-        except Exception as error:  # a damaged pickle can raise anything
-            raise PanoOmniError(
-                f"{path} is not a whole file of PanoFormer's weights. If `panoomni train` wrote it, give "
-                f"model.depth_from the {SUFFIX} file beside it."
-            ) from error
-        own = network.depth.state_dict()
-        named = ((str(name).removeprefix("module."), weight) for name, weight in theirs.items())
-        weights = {name: weight for name, weight in named if name in own} | {"trained": torch.tensor(True)}
-    check_weights(network.depth, weights, path, remedy)
-    if not weights["trained"]:
-        raise PanoOmniError(f"The depth network in {path} is untrained. {remedy}")
-    network.depth.load_state_dict(weights)
+        load_part(network, "depth", path, "model.depth_from")
+        return
+    try:
+        theirs = dict(torch.load(path, "cpu", weights_only=True))  # a download must not run code
+    except FileNotFoundError as error:
+        raise PanoOmniError(f"model.depth_from names {path}, which does not exist. Check the path.") from error
+    except Exception as error:  # a damaged pickle can raise anything
+        raise PanoOmniError(
+            f"{path} is not a whole file of PanoFormer's weights. If `panoomni train` wrote it, give "
+            f"model.depth_from the {SUFFIX} file beside it."
+        ) from error
+    own = network.depth.state_dict()
+    named = ((str(name).removeprefix("module."), weight) for name, weight in theirs.items())
+    weights = {name: weight for name, weight in named if name in own} | {"trained": torch.tensor(True)}
+    _load_trained(network, "depth", weights, path, "model.depth_from")

@@ -1,6 +1,6 @@
 """Datasets that read panoomni's info files."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -38,6 +38,7 @@ class ERPDataset(BaseDataset):
     Args:
         variants: List each frame this many times, each time with a fixed mirror and colour change in place of random
             ones, so that its features can be cached. One epoch then fills the cache, with every rank equally busy.
+        absent_classes: Classes in `metainfo` that the file need not have, so that unlike datasets can be joined.
         remedy: What to tell a user who has no info file.
         **kwargs: Those of mmengine's `BaseDataset`.
     """
@@ -45,8 +46,10 @@ class ERPDataset(BaseDataset):
     METAINFO: ClassVar[dict[str, Any]] = {"box_type_3d": "LiDAR", "palette": list(PALETTE)}
     remedy = "Make it with `tools/create_data.py`, or correct data_root; see data/README.md."
 
-    def __init__(self, variants: int | None = None, remedy: str | None = None, **kwargs: Any) -> None:
-        self.variants, self.remedy = variants, remedy or self.remedy
+    def __init__(
+        self, variants: int | None = None, remedy: str | None = None, absent_classes: Sequence[str] = (), **kwargs: Any
+    ) -> None:
+        self.variants, self.remedy, self.absent_classes = variants, remedy or self.remedy, absent_classes
         super().__init__(**kwargs)
 
     def check_metainfo(self, metainfo: Mapping[str, Any]) -> None:
@@ -58,18 +61,20 @@ class ERPDataset(BaseDataset):
         self.check_metainfo(metainfo)
         categories = metainfo["categories"]
         classes = tuple(self._metainfo.get("classes") or sorted(categories, key=categories.get))
-        if unknown := [name for name in classes if name not in categories]:
+        if unknown := [name for name in classes if name not in (*categories, *self.absent_classes)]:
             raise PanoOmniError(f"{self.ann_file} has no class {unknown[0]}. Choose from {', '.join(categories)}.")
         path = Path(self.ann_file)
         known = {**metainfo, "info_file": path.name, "split": path.stem.rpartition("_infos_")[2]}
         self._metainfo.update({key: known.get(key) for key in REPORTED}, classes=classes)
         self._map_units = {
             "depth_unit_m": metainfo.get("depth_unit_m", 0.001),
-            "semantic_ids": [metainfo["semantic_ids"][name] for name in classes]
+            "semantic_ids": [metainfo["semantic_ids"].get(name, 0) for name in classes]
             if "semantic_ids" in metainfo
             else None,
         }
-        self._label_of = {IGNORED: IGNORED} | {categories[name]: label for label, name in enumerate(classes)}
+        self._label_of = {IGNORED: IGNORED} | {
+            at: classes.index(name) for name, at in categories.items() if name in classes
+        }
         print_log(f"{self.ann_file}: {len(records)} {'rendered ' if metainfo['rendered'] else ''}panoramas", "current")
         variants = range(self.variants) if self.variants else [None]
         return [{**sample, "variant": variant} for sample in map(self.parse_data_info, records) for variant in variants]

@@ -9,7 +9,9 @@ from mmdet3d.structures import Det3DDataSample
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from panoomni.geometry.boxes import states_to_boxes
 from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.plugin.checkpoints import load_part
 from panoomni.plugin.detectors import Inputs, StagedDetector
 from panoomni.plugin.samples import sample_targets, to_instances
 
@@ -20,6 +22,7 @@ class OmniAct3D(StagedDetector):
 
     Args:
         detector, erga, varc, aghe: The configs of its parts. The last three may be None.
+        parts_from: For any of those names, a model file that has the part trained, in place of its stage.
         test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
         train_cfg, **kwargs: Those of `StagedDetector`.
     """
@@ -34,10 +37,18 @@ class OmniAct3D(StagedDetector):
         aghe: Mapping[str, Any] | None = None,
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
+        parts_from: Mapping[str, str] | None = None,
         **kwargs: Any,
     ) -> None:
         network = OmniAct3DNetwork(MODELS.build, detector, erga, varc, aghe, **(test_cfg or {}))
         super().__init__(network, train_cfg, **kwargs)
+        self.parts_from = dict(parts_from or {})
+        self.ready_parts = tuple(self.parts_from)
+
+    def init_weights(self) -> None:
+        """Load `parts_from`. Only training calls this, and a checkpoint that it then loads has the last word."""
+        for name, path in self.parts_from.items():
+            load_part(self.network, name, path, f"model.parts_from.{name}")
 
     def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         assert self.stage is not None
@@ -46,13 +57,17 @@ class OmniAct3D(StagedDetector):
         return {name: torch.stack([one[name] for one in losses]).mean() for name in losses[0]}
 
     def predict(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> Sequence[Det3DDataSample]:
-        """The samples with `pred_instances_3d`, in LiDAR boxes, and the 2D `proposals`. Their labels are not read."""
+        """The samples with `pred_instances_3d`, in LiDAR boxes, and the 2D `proposals`. Their labels are not read.
+
+        `unrefined_boxes` (N, 7) are the predictions as they were before VARC, by their middle.
+        """
         results = [self.network.detect(panorama, self.cache) for panorama in self._panoramas(inputs, samples)]
-        for sample, (_, proposed) in zip(samples, results, strict=True):
+        for sample, (_, proposed, rows) in zip(samples, results, strict=True):
+            sample.unrefined_boxes = states_to_boxes(proposed.states[rows])
             sample.proposals = InstanceData(
                 regions=proposed.regions, scores=proposed.cues[:, 0], labels=proposed.labels
             )
-        return self.add_pred_to_datasample(samples, [to_instances(found) for found, _ in results])
+        return self.add_pred_to_datasample(samples, [to_instances(found) for found, *_ in results])
 
     def extract_feat(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None = None) -> list[Tensor]:
         """Each image's memory M0 (C, rows, columns). With no samples, the images are whole spheres."""

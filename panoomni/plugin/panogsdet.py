@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample
-from mmengine.logging import print_log
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
@@ -71,7 +70,6 @@ class PanoGSDet(StagedDetector):
         """Load `depth_from`. Only training calls this, and a checkpoint that it then loads has the last word."""
         if self.depth_from:
             load_depth_weights(self.network, self.depth_from)
-            print_log(f"The depth network is from {self.depth_from}", "current")
 
     def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         panoramas = self._panoramas(inputs, samples)

@@ -4,14 +4,14 @@ import math
 
 import pytest
 import torch
-from helpers import assert_same_boxes, random_boxes, scene
+from helpers import assert_same_boxes, hypotheses, random_boxes, scene, scrambled
 
-from panoomni.geometry.boxes import box_corners, boxes_to_states, turn_boxes, wrap_states
+from panoomni.geometry.boxes import box_corners, turn_boxes, wrap_states
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions
 from panoomni.geometry.sphere import rotate_z
 from panoomni.geometry.views import enclosing_window
-from panoomni.models.omniact3d import AGHE, VARC, ERGARay, Hypotheses
+from panoomni.models.omniact3d import AGHE, VARC, ERGARay
 from panoomni.models.omniact3d.aghe import crop_views
 from panoomni.models.omniact3d.erga import CircularMixer, ray_code
 from panoomni.models.omniact3d.evidence import EvidenceReader, projection_descriptor
@@ -19,19 +19,6 @@ from panoomni.models.omniact3d.matching import match
 from panoomni.models.structures import Panorama, Targets
 
 CAMERA = ERPCamera(-50, 30)
-
-
-def scrambled(module, scale=0.3):
-    for weight in module.parameters():
-        weight.data.normal_(0, scale)
-    module.mark_trained()
-    return module.eval()
-
-
-def hypotheses(boxes):
-    count = len(boxes)
-    queries, cues = torch.linspace(-2, 2, count * 8).reshape(count, 8).sin(), torch.full((count, 3), 0.7)
-    return Hypotheses(boxes_to_states(boxes), queries, cues, torch.zeros(count).long(), box_regions(boxes))
 
 
 def test_the_ray_code_worked_out_on_paper():

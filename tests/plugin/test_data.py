@@ -57,6 +57,16 @@ def test_the_config_picks_classes(info_file):
     assert_same_boxes(targets.boxes, BOXES[1:2])
     with pytest.raises(PanoOmniError, match="has no class cat"):
         dataset(info_file, metainfo=dict(classes=["cat"]))
+    joinable = dataset(info_file, metainfo=dict(classes=["cat", "dog"]), absent_classes=["cat"])
+    assert sample_targets(joinable[0]["data_samples"]).labels.tolist() == [1]
+
+
+def test_a_blackout_keeps_the_middle_and_is_fixed_for_a_variant(info_file):
+    blackout = dict(type="ERPRandomBlackout", prob=1, kept_deg=(-10, 0))  # rows 43 to 63
+    for variants, fixed in ((None, False), (1, True)):
+        data = dataset(info_file, blackout, variants=variants)
+        lit = torch.stack([data[0]["inputs"]["img"].amax((0, 2)) > 0 for _ in range(40)])
+        assert lit[:, 43:64].all() and (lit == lit[0]).all() == fixed
 
 
 @pytest.mark.parametrize("order", [1, -1])

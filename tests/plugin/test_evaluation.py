@@ -88,11 +88,11 @@ def test_a_missing_dataset_names_the_file_and_the_remedy(tmp_path, monkeypatch, 
     assert f"/{name}_infos_train.pkl does not exist" in error and remedy in error
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[!_]*/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/[!_]*/**/*.py")), ids=lambda path: path.stem)
 def test_every_config_has_its_own_work_dir_and_never_chooses_on_the_frames_that_it_reports(path):
     cfg = Config.fromfile(path)
-    assert cfg.work_dir == f"work_dirs/{path.parent.name}_{path.stem}"
-    apart = cfg.val_dataloader.dataset.ann_file != cfg.test_dataloader.dataset.ann_file
+    assert cfg.work_dir == "work_dirs/" + str(path.relative_to(ROOT / "configs").with_suffix("")).replace("/", "_", 1)
+    apart = cfg.val_dataloader and cfg.val_dataloader.dataset.ann_file != cfg.test_dataloader.dataset.ann_file
     assert apart or not cfg.default_hooks.checkpoint.get("save_best")
 
 
@@ -106,7 +106,11 @@ def test_the_quick_config_learns_its_shapes(tmp_path, monkeypatch):
 
 
 def test_the_reports_verdicts_give_the_metrics_own_map(config, trained, tmp_path):
-    assert evaluate(config, trained / "best.pth", tmp_path) == 0
+    options = ["test_evaluator.diagnostics=True", "test_evaluator.range_bands_m=[(0,6),(6,50)]"]
+    assert evaluate(config, trained / "best.pth", tmp_path, "--cfg-options", *options) == 0
     report = read_report(tmp_path / "report_test.json")
     assert report.verdicts.mean_aps(np.ones(4, int))["pano/mAP"] == pytest.approx(report.metrics["pano/mAP"])
     assert report.metrics["pano/mAP"] > 0.3 and report.data["split"] == "test"
+    subsets = {key: verdicts.mean_ap(np.ones(4, int)) for key, verdicts in report.subsets.items()}
+    assert len(subsets) == 6 and subsets == pytest.approx({key: report.metrics[key] for key in subsets})
+    assert report.metrics["pano/rest/positive_change"] > 0  # the boxes from before VARC reach the metric

@@ -104,6 +104,17 @@ def test_one_stage_runs_alone_and_what_it_outdates_is_kept(config, trained, tmp_
     assert changed_parts(earlier / "aghe", trained) == set()
 
 
+def test_parts_come_from_other_runs_beside_one_of_another_type(config, trained, tmp_path, capsys):
+    options = ["model.erga.type=MLPAdapter", f"model.parts_from.detector={trained / 'best.safetensors'}"]
+    assert train(config, tmp_path / "run", options=[*options, f"model.parts_from.aghe={trained / 'best.pth'}"]) == 0
+    assert {stage for stage, _ in EPOCHS} == {"erga", "varc"}
+    ours, theirs = (load_file(folder / "best.safetensors") for folder in (tmp_path / "run", trained))
+    assert all(torch.equal(ours[name], theirs[name]) for name in ours if name.startswith(("detector", "aghe")))
+    for part, source, cause in (("erga", "best.pth", "does not fit"), ("varc", "erga/best.pth", "is untrained")):
+        assert train(config, tmp_path / part, options=[*options, f"model.parts_from.{part}={trained / source}"]) == 1
+        assert cause in capsys.readouterr().err
+
+
 def test_the_saved_config_trains_in_the_same_order_and_the_command_line_outranks_its_stages(trained, tmp_path):
     options = ["stages.aghe.train_cfg.max_epochs=2", "train_cfg.max_epochs=1"]
     assert train(trained / "small.py", tmp_path / "run", options=options) == 0

@@ -1,10 +1,24 @@
 """OmniAct3D: a frozen detector adapted to panoramas by ERGA-Ray, VARC and AGHE. Importing it registers them."""
 
+from panoomni.models.omniact3d.adapter import MemoryAdapter
 from panoomni.models.omniact3d.aghe import AGHE
 from panoomni.models.omniact3d.erga import ERGARay
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
 from panoomni.models.omniact3d.network import OmniAct3DNetwork
 from panoomni.models.omniact3d.open_detector.detector import OpenDetector
+from panoomni.models.omniact3d.rival_adapters import AdaptFormerAdapter, MLPAdapter, PanoSwinAdapter
 from panoomni.models.omniact3d.varc import VARC
 
-__all__ = ["AGHE", "VARC", "ERGARay", "FrozenDetector", "Hypotheses", "OmniAct3DNetwork", "OpenDetector"]
+__all__ = [
+    "AGHE",
+    "VARC",
+    "AdaptFormerAdapter",
+    "ERGARay",
+    "FrozenDetector",
+    "Hypotheses",
+    "MLPAdapter",
+    "MemoryAdapter",
+    "OmniAct3DNetwork",
+    "OpenDetector",
+    "PanoSwinAdapter",
+]

@@ -1,6 +1,7 @@
 """AGHE, the appearance-guided heading expert (section III-D of the paper)."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -15,6 +16,7 @@ from panoomni.models.backbones.dinov2 import DINOv2
 from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
 from panoomni.models.layers import Trainable, mean_or_zero, zero_linear
+from panoomni.models.omniact3d.interface import heading_fan, heading_logits, turn_to_likeliest
 from panoomni.models.structures import Panorama
 
 _MAX_CROP_RAD = math.radians(60)
@@ -48,6 +50,10 @@ class AGHE(Trainable):
             features can be cached. With None, train on the refined boxes that match a label, as the paper does.
         cached_jitters: With a cache, the number of fixed jitters of each image.
         use_longitude: Feed it each box's longitude, as the paper does. Rolling the panorama then changes its answer.
+        refit: Give a likelihood of every heading, to which the detector fits its box again. Place and size then
+            change too, and an object that looks alike from both ends still gets its axis.
+        min_score: Boxes that score less are left as they are, which saves their crops.
+        skip_labels: So are the classes with these indices, for which there was nothing to train on.
     """
 
     def __init__(
@@ -63,6 +69,9 @@ class AGHE(Trainable):
         label_jitter: float | None = 0.05,
         cached_jitters: int = 2,
         use_longitude: bool = False,
+        refit: bool = False,
+        min_score: float = 0.0,
+        skip_labels: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.encoder = DINOv2(encoder, encoder_layers)
@@ -70,11 +79,12 @@ class AGHE(Trainable):
             raise PanoOmniError(f"AGHE's crop_px is {crop_px}. Make it a multiple of {self.encoder.patch_px}.")
         self.crop_px, self.margin, self.grid = crop_px, margin, grid
         self.label_jitter, self.cached_jitters, self.use_longitude = label_jitter, cached_jitters, use_longitude
+        self.refit, self.min_score, self.skip_labels = refit, min_score, skip_labels
         self.look = nn.Sequential(nn.Dropout(dropout), nn.Linear(self.encoder.dim, hidden_dim))
         self.place_codes = nn.Parameter(torch.zeros(1 + grid**2, hidden_dim))
         self.class_codes = nn.Parameter(torch.zeros(num_classes, hidden_dim))
         self.geometry_code = zero_linear(6, hidden_dim)
-        self.vote = nn.Sequential(nn.GELU(), nn.Linear(hidden_dim, 3))
+        self.vote = nn.Sequential(nn.GELU(), nn.Linear(hidden_dim, 5 if refit else 3))
 
     def _encode_crops(self, panorama: Panorama, boxes: Tensor) -> Tensor:
         features = [boxes.new_zeros(0, 1 + self.grid**2, self.encoder.dim)]
@@ -99,21 +109,30 @@ class AGHE(Trainable):
         return stored["crops"].float()
 
     def observed_heading(self, appearance: Tensor, boxes: Tensor, labels: Tensor) -> Tensor:
-        """(sin, cos) (N, 2) of yaw minus longitude, not of unit length. The boxes' own yaw is not read."""
+        """(sin, cos) (N, 2) of yaw minus longitude, not of unit length, or with `refit` the evidence (N, 4) on it.
+
+        The boxes' own yaw is not read.
+        """
         states = boxes_to_states(boxes)
         lon = states[:, 1:2] * self.use_longitude
         geometry = torch.cat([states[:, :1], lon.sin(), lon.cos(), states[:, 3:6]], -1)
         codes = self.place_codes + (self.class_codes[labels] + self.geometry_code(geometry))[:, None]
         # Each cell votes, with a weight, through the same layers. That learns parts, such as lamps, from few objects.
         votes = self.vote(self.look(F.layer_norm(appearance, appearance.shape[-1:])) + codes).float()
-        return (votes[..., :2] * votes[..., 2:].softmax(1)).sum(1)
+        return (votes[..., :-1] * votes[..., -1:].softmax(1)).sum(1)
+
+    def read(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
+        """`observed_heading` of boxes (N, 7) of classes `labels` (N,) in a panorama."""
+        return self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels)
 
     def forward(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
         """The boxes (N, 7) of classes `labels` (N,), with new yaws and every other value untouched."""
         if not self.trained:
             return boxes
-        sin, cos = self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels).unbind(-1)
-        yaws = wrap_angle(torch.atan2(sin, cos) + points_to_angles(boxes[:, :3])[0])
+        heading = self.read(panorama, boxes, labels, cache)
+        if self.refit:
+            return turn_to_likeliest(boxes, heading)
+        yaws = wrap_angle(torch.atan2(*heading.unbind(-1)) + points_to_angles(boxes[:, :3])[0])
         return torch.cat([boxes[:, :6], yaws[:, None]], -1)
 
     def jitter(self, boxes: Tensor, *, cached: bool) -> Tensor:
@@ -128,9 +147,11 @@ class AGHE(Trainable):
     def loss(
         self, panorama: Panorama, boxes: Tensor, labels: Tensor, true_boxes: Tensor, cache: FeatureCache | None = None
     ) -> dict[str, Tensor]:
-        """The cosine loss for crops of boxes (N, 7), each paired with a labelled box (N, 7)."""
+        """The cosine loss, or with `refit` the likelihood's, for crops of boxes (N, 7) that have these labels."""
         self.mark_trained()
-        heading = self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels)
-        observed = boxes_to_states(true_boxes)[:, 6]
+        heading, observed = self.read(panorama, boxes, labels, cache), boxes_to_states(true_boxes)[:, 6]
+        if self.refit:
+            total = heading_logits(heading, heading_fan(heading.device)).logsumexp(-1)
+            return {"loss_heading": mean_or_zero(total - heading_logits(heading, observed[:, None])[:, 0])}
         truth = torch.stack([observed.sin(), observed.cos()], -1)
         return {"loss_heading": mean_or_zero(1 - F.cosine_similarity(heading, truth))}

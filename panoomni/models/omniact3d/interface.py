@@ -1,12 +1,16 @@
 """What OmniAct3D needs from the frozen detector that it adapts."""
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+import torch
 from torch import Tensor
 
+from panoomni.geometry.boxes import boxes_to_states
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.sphere import wrap_angle
 from panoomni.models.cache import FeatureCache
 from panoomni.models.layers import Trainable
 from panoomni.models.structures import Panorama, Rows, Targets
@@ -38,6 +42,28 @@ class Hypotheses(Rows):
         return self.cues[:, 2]
 
 
+def heading_logits(evidence: Tensor, headings_rad: Tensor) -> Tensor:
+    """The log likelihoods (N, K), up to a constant, of observed headings (K,) or (N, K), which are yaw less longitude.
+
+    `evidence` (N, 4) weighs the sine and cosine of the heading and of twice the heading. So it can be sure of an
+    object's axis and unsure of its front, and zeros say nothing.
+    """
+    waves = torch.stack([wave(turns * headings_rad) for turns in (1, 2) for wave in (torch.sin, torch.cos)], -1)
+    return (evidence[:, None] * waves).sum(-1)
+
+
+def heading_fan(device: torch.device) -> Tensor:
+    """Headings (180,) in radians, evenly round the circle."""
+    return torch.arange(180, device=device) * math.tau / 180
+
+
+def turn_to_likeliest(boxes: Tensor, evidence: Tensor) -> Tensor:
+    """Boxes (N, 7) with the yaws that `evidence` (N, 4) makes likeliest, and every other value untouched."""
+    fan = heading_fan(boxes.device)
+    yaws = wrap_angle(fan[heading_logits(evidence, fan).argmax(-1)] + boxes_to_states(boxes)[:, 1])
+    return torch.cat([boxes[:, :6], yaws[:, None]], -1)
+
+
 class FrozenDetector(Trainable, ABC, Generic[Features]):
     """A 3D detector split in two, so that its geometry memory can be adapted in between."""
 
@@ -57,6 +83,10 @@ class FrozenDetector(Trainable, ABC, Generic[Features]):
     @abstractmethod
     def decode(self, features: Features, memory: Tensor, camera: ERPCamera) -> Hypotheses:
         """Hypotheses that are differentiable in `memory`, in an order that does not depend on it."""
+
+    def refit(self, features: Features, rows: Tensor, boxes: Tensor, evidence: Tensor) -> Tensor:
+        """The boxes (N, 7) of the hypotheses `rows` (N,), given `evidence` (N, 4) for `heading_logits`."""
+        return turn_to_likeliest(boxes, evidence)
 
     @abstractmethod
     def loss(self, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None) -> dict[str, Tensor]:

@@ -12,8 +12,8 @@ from panoomni.geometry.boxes import states_to_boxes
 from panoomni.geometry.iou import nms_3d
 from panoomni.models.cache import FeatureCache
 from panoomni.models.network import Network, Spec
+from panoomni.models.omniact3d.adapter import MemoryAdapter
 from panoomni.models.omniact3d.aghe import AGHE
-from panoomni.models.omniact3d.erga import ERGARay
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
 from panoomni.models.omniact3d.matching import match
 from panoomni.models.omniact3d.varc import VARC
@@ -48,7 +48,7 @@ class OmniAct3DNetwork(Network):
         part = partial(self._build_part, build)
         self.detector: FrozenDetector[Any] = part("detector", detector)
         memory_dim, query_dim = self.detector.memory_dim, self.detector.query_dim
-        self.erga: ERGARay | None = part("erga", erga, in_channels=memory_dim)
+        self.erga: MemoryAdapter | None = part("erga", erga, in_channels=memory_dim)
         self.varc: VARC | None = part("varc", varc, memory_dim=memory_dim, query_dim=query_dim)
         self.aghe: AGHE | None = part("aghe", aghe, num_classes=len(self.classes))
 
@@ -60,10 +60,10 @@ class OmniAct3DNetwork(Network):
     @torch.no_grad()
     def _hypothesise(
         self, panorama: Panorama, cache: FeatureCache | None, targets: Targets | None
-    ) -> tuple[Hypotheses, Tensor]:
+    ) -> tuple[Hypotheses, Tensor, Any]:
         features, memory = self.detector.encode(panorama, cache, targets)
         memory = self._adapt(memory, panorama)
-        return self.detector.decode(features, memory, panorama.camera), memory
+        return self.detector.decode(features, memory, panorama.camera), memory, features
 
     @torch.no_grad()
     def _refine(self, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama) -> Tensor:
@@ -76,15 +76,22 @@ class OmniAct3DNetwork(Network):
         return self.detect(panorama, cache)[0]
 
     @torch.no_grad()
-    def detect(self, panorama: Panorama, cache: FeatureCache | None = None) -> tuple[Detections, Hypotheses]:
-        """The objects in one panorama, and all the hypotheses that they were chosen from."""
-        proposed, memory = self._hypothesise(panorama, cache, None)
-        hypotheses = proposed[proposed.scores >= self.score_thr]
-        found = Detections(self._refine(hypotheses, memory, panorama), hypotheses.scores, hypotheses.labels)
-        found = found[nms_3d(found.boxes, found.scores, self.nms_iou_thr, found.labels)[: self.max_boxes]]
-        if self.aghe is not None:
-            found = Detections(self.aghe(panorama, found.boxes, found.labels, cache), found.scores, found.labels)
-        return found, proposed
+    def detect(self, panorama: Panorama, cache: FeatureCache | None = None) -> tuple[Detections, Hypotheses, Tensor]:
+        """The objects in one panorama, all the hypotheses, and the rows (N,) of those that the objects came from."""
+        proposed, memory, features = self._hypothesise(panorama, cache, None)
+        rows = (proposed.scores >= self.score_thr).nonzero()[:, 0]
+        found = Detections(self._refine(proposed[rows], memory, panorama), proposed.scores[rows], proposed.labels[rows])
+        kept = nms_3d(found.boxes, found.scores, self.nms_iou_thr, found.labels)[: self.max_boxes]
+        found, rows = found[kept], rows[kept]
+        if (aghe := self.aghe) is not None and aghe.trained:
+            wanted = (found.scores >= aghe.min_score) & ~torch.isin(found.labels, rows.new_tensor(aghe.skip_labels))
+            boxes, labels = found.boxes[wanted], found.labels[wanted]
+            if aghe.refit:
+                boxes = self.detector.refit(features, rows[wanted], boxes, aghe.read(panorama, boxes, labels, cache))
+            else:
+                boxes = aghe(panorama, boxes, labels, cache)
+            found.boxes[wanted] = boxes
+        return found, proposed, rows
 
     def loss(
         self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None
@@ -106,7 +113,7 @@ class OmniAct3DNetwork(Network):
             adapted = self.erga(memory[None], panorama.camera)[0]
             before, after = (self.detector.decode(features, one, panorama.camera) for one in (memory, adapted))
             return self.erga.loss(memory, adapted, before, after, targets)
-        hypotheses, memory = self._hypothesise(panorama, cache, targets)
+        hypotheses, memory, _ = self._hypothesise(panorama, cache, targets)
         if part is self.varc:
             return self.varc.loss(hypotheses, memory, panorama.camera, targets)
         assert self.aghe is not None

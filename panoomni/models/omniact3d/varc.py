@@ -1,7 +1,7 @@
 """VARC, the visual-action reasoning chain (section III-C of the paper)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -59,6 +59,9 @@ class VARC(Trainable):
             expected direction, as in training, which steps less when unsure and so suits little data.
         use_longitude: Feed it each box's longitude and seam crossing, as the paper does. It can then learn where
             objects usually are around a vehicle, but rolling the panorama changes its answer.
+        fixed_evidence, structured, use_query: For Table V of the paper. The first reads the memory at 13 places round
+            the horizon, wherever the box is. Without the second it regresses the 7 steps, with no gate or bound.
+        repeats: Actions in a row at test time, each from evidence at the last one's box.
     """
 
     bounds: Tensor
@@ -80,10 +83,16 @@ class VARC(Trainable):
         radial_weight: float = 1.0,
         hard_direction: bool = True,
         use_longitude: bool = False,
+        fixed_evidence: bool = False,
+        structured: bool = True,
+        use_query: bool = True,
+        repeats: int = 1,
     ) -> None:
         super().__init__()
         self.identity_weight, self.gate_weight, self.radial_weight = identity_weight, gate_weight, radial_weight
         self.hard_direction, self.use_longitude = hard_direction, use_longitude
+        self.fixed_evidence, self.structured, self.use_query = fixed_evidence, structured, use_query
+        self.repeats = repeats
         lon, lat, yaw = map(math.radians, (max_lon_deg, max_lat_deg, max_yaw_deg))
         bounds = torch.tensor([math.log(max_range_ratio), lon, lat, *[math.log(max_size_ratio)] * 3, yaw])
         self.register_buffer("bounds", bounds, persistent=False)
@@ -94,9 +103,11 @@ class VARC(Trainable):
         self.reasoner = nn.Sequential(
             nn.Dropout(dropout), mlp(hidden_dim + query_dim + 3 * _CODE_DIM, hidden_dim, hidden_dim), nn.GELU()
         )
-        self.gate, self.magnitude = zero_linear(hidden_dim, 1), zero_linear(hidden_dim, 1)
-        self.direction, self.action = zero_linear(hidden_dim, 3), zero_linear(hidden_dim, 6)
-        self.direction.bias.data[_STAY] = 0.1  # of equal logits, argmax would choose "nearer"
+        if structured:
+            self.gate, self.magnitude = zero_linear(hidden_dim, 1), zero_linear(hidden_dim, 1)
+            self.direction = zero_linear(hidden_dim, 3)
+            self.direction.bias.data[_STAY] = 0.1  # of equal logits, argmax would choose "nearer"
+        self.action = zero_linear(hidden_dim, 6 if structured else 7)
 
     def _codes(self, states: Tensor, descriptors: Tensor) -> Tensor:
         angles = states[:, [1, 2, 6]]
@@ -107,11 +118,23 @@ class VARC(Trainable):
 
     def forward(self, hypotheses: Hypotheses, memory: Tensor, camera: ERPCamera) -> Actions:
         """Act on `hypotheses`, given the memory (memory_dim, rows, columns) on the grid of `camera`."""
-        states, queries = hypotheses.states, hypotheses.queries
+        actions = self._act(hypotheses, memory, camera)
+        for _ in range(0 if self.training else self.repeats - 1):
+            actions = self._act(replace(hypotheses, states=actions.states), memory, camera)
+        return actions
+
+    def _act(self, hypotheses: Hypotheses, memory: Tensor, camera: ERPCamera) -> Actions:
+        states, queries = hypotheses.states, hypotheses.queries * self.use_query
         support_uv, descriptors = self.reader.locate(states_to_boxes(states), queries, camera)
+        if self.fixed_evidence:
+            lon = torch.arange(support_uv.shape[1], device=states.device) * math.tau / support_uv.shape[1]
+            support_uv = camera.angles_to_uv(lon, 0 * lon) + 0 * support_uv  # every weight needs a gradient
         codes = self._codes(states, descriptors)
         evidence = self.reader(memory, support_uv, queries, codes)
         hidden = self.reasoner(torch.cat([evidence, queries, codes, self.cue_encoder(hypotheses.cues)], -1))
+        if not self.structured:
+            steps, undecided = self.action(hidden).float() * self.bounds, torch.zeros_like(hypotheses.cues)
+            return Actions(wrap_clamp(states, steps, camera), steps, undecided[:, 0], undecided, undecided[:, 0])
         gate_logits, direction_logits = self.gate(hidden).float(), self.direction(hidden).float()
         magnitudes = self.magnitude(hidden).float().sigmoid()
         if self.training or not self.hard_direction:
@@ -128,7 +151,10 @@ class VARC(Trainable):
         self.mark_trained()
         ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
         before, truth = hypotheses.states[ours], boxes_to_states(targets.boxes[theirs])
-        actions = self(hypotheses[ours], memory, camera)
+        actions = self._act(hypotheses[ours], memory, camera)
+        losses = {"loss_box": mean_or_zero(state_error(actions.states, truth))}
+        if not self.structured:
+            return losses
         accurate = centre_error_m(before, truth) < (_ACCURATE_SHARE * truth[:, 0].exp()).clamp(min=_ACCURATE_M)
         gate_error = F.binary_cross_entropy_with_logits(actions.gate_logits, (~accurate).float(), reduction="none")
 
@@ -137,8 +163,7 @@ class VARC(Trainable):
         best, logits = (needed.sign() * moves).long() + _STAY, actions.direction_logits
         shortfall = (_RANKING_MARGIN + logits - logits.gather(1, best[:, None])).relu().scatter(1, best[:, None], 0)
         magnitude_error = smooth_error(actions.magnitudes - (needed.abs() / self.bounds[0]).clamp(max=1))
-        return {
-            "loss_box": mean_or_zero(state_error(actions.states, truth)),
+        return losses | {
             "loss_identity": self.identity_weight * mean_or_zero(smooth_error(actions.steps[accurate])),
             "loss_gate": self.gate_weight * mean_or_zero(gate_error),
             "loss_direction": self.radial_weight * mean_or_zero(F.cross_entropy(logits, best, reduction="none")),

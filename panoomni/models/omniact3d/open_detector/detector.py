@@ -11,7 +11,7 @@ from mmengine.registry import MODELS
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.boxes import boxes_to_states
+from panoomni.geometry.boxes import boxes_to_states, states_to_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import region_share
 from panoomni.metrics.nuscenes import DISTANCES_M
@@ -20,10 +20,10 @@ from panoomni.models.backbones.dinov2 import DINOv2
 from panoomni.models.backbones.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
 from panoomni.models.layers import mean_or_zero
-from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
+from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses, heading_logits
 from panoomni.models.omniact3d.matching import centre_error_m, match, state_error
 from panoomni.models.omniact3d.open_detector.box_head import BoxHead
-from panoomni.models.omniact3d.open_detector.lift import Lifted, lift
+from panoomni.models.omniact3d.open_detector.lift import Lifted, blend_fits, lift
 from panoomni.models.omniact3d.open_detector.memory import erp_memory, memory_grid, perspective_memory
 from panoomni.models.omniact3d.open_detector.priors import DEFAULT_CLASSES, PriorTable, resolve_priors
 from panoomni.models.omniact3d.open_detector.proposal_head import ProposalHead
@@ -33,11 +33,14 @@ from panoomni.models.omniact3d.open_detector.proposals import (
     label_proposals,
     merge_duplicates,
 )
+from panoomni.models.omniact3d.open_detector.riders import find_riders
 from panoomni.models.omniact3d.open_detector.rings import detection_rings
 from panoomni.models.structures import Panorama, Targets
 
 Features = tuple[Proposals, Lifted]
 _ENCODINGS = {"memory": erp_memory, "view-memory": perspective_memory}
+_LEAST_WEIGHT = 0.01  # a rectangle that is cut short may rule out the true heading
+_RIDER, _RIDER_PARTS = -1, ("person", "bicycle", "motorcycle")
 
 
 @MODELS.register_module()
@@ -56,6 +59,7 @@ class OpenDetector(FrozenDetector[Features]):
         train_proposals: What training lifts: the detections, jittered labels (which never runs the 2D detector), or
             the detections and a jittered label for each object that they miss. Evaluation always uses detections.
         label_jitter: The noise on each edge of a jittered label, as a share of its size.
+        riders: The class of people on bicycles and motorcycles, which the 2D detector then finds as pairs.
     """
 
     def __init__(
@@ -72,6 +76,7 @@ class OpenDetector(FrozenDetector[Features]):
         dropout: float = 0.0,
         train_proposals: Literal["detections", "labels", "both"] = "both",
         label_jitter: float = 0.04,
+        riders: str | None = None,
     ) -> None:
         super().__init__()
         if train_proposals not in ("detections", "labels", "both"):
@@ -83,6 +88,12 @@ class OpenDetector(FrozenDetector[Features]):
         self.encoder = DINOv2(encoder, encoder_layers)
         self.memory_dim, self.query_dim = self.encoder.dim, query_dim
         self._class_of_source = self._map_sources()
+        known = self.detector_2d.label_ids if self.detector_2d else {}
+        self._rider_sources = [known[name] for name in _RIDER_PARTS if name in known]
+        if riders and (riders not in classes or len(self._rider_sources) < len(_RIDER_PARTS)):
+            raise PanoOmniError(f"`riders` needs '{riders}' among the classes, and a 2D detector of {_RIDER_PARTS}.")
+        if riders:
+            self._class_of_source[_RIDER] = classes.index(riders)
         learnt = [index for index in range(len(classes)) if index not in self._class_of_source.values()]
         self.proposal_head = ProposalHead(self.memory_dim, learnt) if learnt else None
         self.box_head = BoxHead(self.memory_dim, len(classes), query_dim, dropout)
@@ -129,6 +140,9 @@ class OpenDetector(FrozenDetector[Features]):
             key, device = (source.digest, detector.digest, rings), source.image.device
             stored = cache.recall("proposals", key, lambda: asdict(detect_in_rings(detector, source, rings)), device)
             found = Proposals(**stored).turned(-panorama.roll_rad)
+        if _RIDER in self._class_of_source:
+            found, riders = find_riders(found, *self._rider_sources)
+            found = Proposals.cat([found, replace(riders, labels=torch.full_like(riders.labels, _RIDER))])
         labels = found.labels.new_tensor([self._class_of_source.get(source, -1) for source in found.labels.tolist()])
         return replace(found, labels=labels)[(labels >= 0) & (found.scores >= self.min_score_2d)]
 
@@ -165,6 +179,14 @@ class OpenDetector(FrozenDetector[Features]):
         combined = proposals.scores * (F.logsigmoid(logits) / 2).exp()
         cues = torch.stack([proposals.scores, logits.sigmoid(), combined], -1)
         return Hypotheses(states, queries, cues, proposals.labels, proposals.regions)
+
+    def refit(self, features: Features, rows: Tensor, boxes: Tensor, evidence: Tensor) -> Tensor:
+        """Weighs the lift's fits anew. What the head and VARC changed in place and size is kept."""
+        lifted = features[1][rows]
+        weights = (lifted.weights + _LEAST_WEIGHT).log() + heading_logits(evidence, lifted.fits[..., 6])
+        states = blend_fits(lifted.fits, weights.softmax(-1))
+        states[:, :6] += (boxes_to_states(boxes) - lifted.states)[:, :6]
+        return states_to_boxes(states)
 
     def loss(self, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None) -> dict[str, Tensor]:
         """The 3D head's and 3D score's losses on perspective features, and the proposal head's."""

@@ -11,7 +11,7 @@ from torch import Tensor
 # Standard deviations. docs/omniact3d.md says how they were chosen.
 ROUGHNESS_M = 0.05
 SLOPE, SLOPE_SPAN_RAD = 0.01, 0.3
-UNDULATION, UNDULATION_SPAN_M = 0.005, 8.0  # as a share of the range
+UNDULATION, UNDULATION_SPAN_M = 0.003, 8.0  # as a share of the range
 
 
 def ground_covariance(places_m: Tensor, height_noise_m: float) -> Tensor:

@@ -6,7 +6,7 @@ they line up with the rest of the scene. A first fit hardly trusts the ground, a
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -24,24 +24,35 @@ from panoomni.models.structures import Rows
 HEADINGS = 24
 FIRST_STEPS, SECOND_STEPS = 4, 2
 # Standard deviations of what is measured and assumed. docs/omniact3d.md says how they were chosen.
-EDGE_NOISE_SHARE = (0.05, 0.05, 0.015, 0.015)  # of the rectangle's width or height
-EDGE_NOISE_RAD = 0.003
+EDGE_NOISE_SHARE = (0.08, 0.08, 0.015, 0.015)  # of the rectangle's width or height
+EDGE_NOISE_RAD = 0.002
 FIRST_GROUND_NOISE_M, FIRST_GROUND_SLOPE = 0.3, 0.04
 _TRUST_POWER = 8  # only objects that the 2D detector is sure of shape the ground
 USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M = 1.5, 0.4
 # How much of an edge's weight is left when the box reaches beyond it and the rest may be out of sight.
-CUT_WEIGHT, HIDDEN_WEIGHT = 0.03, 0.15
+CUT_WEIGHT, HIDDEN_WEIGHTS = 0.03, (0.3, 0.3, 0.15, 0.15)
+# And how much of its quality, if any edge is cut and for each that is hidden: such boxes are often not whole objects.
+CUT_QUALITY, HIDDEN_QUALITY = 0.7, 0.9
 ALIGNED_SHARE, ALIGNED_SHARPNESS = 0.8, 4.0
 _OUTWARD = (1.0, -1.0, 1.0, -1.0)
 
 
 @dataclass(frozen=True)
 class Lifted(Rows):
-    """Spherical states (N, 7), the spread (N,) of their log range, and the chance (N,) that each counts as a match."""
+    """What the lift gives.
+
+    Attributes:
+        states: (N, 7) spherical states.
+        log_range_spreads: (N,) standard deviations.
+        qualities: (N,) the chance that each counts as a match.
+        fits: (N, HEADINGS, 7) the state at each heading, with `weights` (N, HEADINGS), its probability.
+    """
 
     states: Tensor
     log_range_spreads: Tensor
     qualities: Tensor
+    fits: Tensor
+    weights: Tensor
 
 
 def _hidden_edges(proposals: Proposals) -> Tensor:
@@ -61,7 +72,9 @@ class _Fit:
         self.priors = priors
         spans = proposals.spans_rad
         noise = spans.repeat_interleave(2, -1) * spans.new_tensor(EDGE_NOISE_SHARE) + EDGE_NOISE_RAD
-        beyond = torch.where(proposals.cut, CUT_WEIGHT, torch.where(_hidden_edges(proposals), HIDDEN_WEIGHT, 1.0))
+        hidden = _hidden_edges(proposals)
+        beyond = torch.where(proposals.cut, CUT_WEIGHT, torch.where(hidden, spans.new_tensor(HIDDEN_WEIGHTS), 1.0))
+        self.wholeness = CUT_QUALITY ** proposals.cut.any(-1).float() * HIDDEN_QUALITY ** hidden.sum(-1)
         self.bottom_noise_rad = noise[:, 3] / beyond[:, 3]
         self.edge_scale, self.beyond_weight = (spans.new_tensor(_OUTWARD) / noise)[:, None, None], beyond[:, None, None]
 
@@ -127,8 +140,8 @@ def _heading_weights(states: Tensor, misfits: Tensor, proposals: Proposals, prio
     return (joint / joint.sum(1, keepdim=True) * scene).sum(-1)
 
 
-def _summarise(states: Tensor, misfits: Tensor, variances: Tensor, proposals: Proposals, priors: PriorTable) -> Lifted:
-    weights = _heading_weights(states, misfits, proposals, priors)
+def blend_fits(states: Tensor, weights: Tensor) -> Tensor:
+    """One state (N, 7) from those (N, headings, 7) of each heading, by their probabilities (N, headings)."""
     mean = (weights[..., None] * states).sum(1)
     # Headings do not average across modes: take the likeliest, refined by its neighbours.
     yaws = states[..., 6]
@@ -136,10 +149,16 @@ def _summarise(states: Tensor, misfits: Tensor, variances: Tensor, proposals: Pr
     mode = (near @ weights[..., None] + 1e-3 * weights[..., None]).argmax(1, keepdim=True)
     local = near.take_along_dim(mode, 1)[:, 0] * weights
     mean[:, 6] = torch.atan2((local * yaws.sin()).sum(1), (local * yaws.cos()).sum(1))
+    return wrap_states(mean)
+
+
+def _summarise(states: Tensor, misfits: Tensor, variances: Tensor, proposals: Proposals, priors: PriorTable) -> Lifted:
+    weights = _heading_weights(states, misfits, proposals, priors)
+    mean = blend_fits(states, weights)
     spreads = (weights * (variances + (states[..., 0] - mean[:, :1]) ** 2)).sum(1).sqrt()
     spread_m = spreads * mean[:, 0].exp()
     within = torch.erf(spreads.new_tensor(DISTANCES_M) / (math.sqrt(2) * spread_m[:, None])).mean(-1)
-    return Lifted(wrap_states(mean), spreads, within / (1 + misfits.amin(1) / 8))
+    return Lifted(mean, spreads, within / (1 + misfits.amin(1) / 8), states.clone(), weights)
 
 
 @torch.no_grad()
@@ -157,4 +176,5 @@ def lift(proposals: Proposals, priors: PriorTable, camera_height_m: float | None
     variances = (bottoms_m * first.log_range_spreads) ** 2 + (fit.bottom_noise_rad * boxes[:, :3].norm(dim=-1)) ** 2
     trust = (priors.grounded * proposals.scores**_TRUST_POWER).clamp(min=1e-8)
     rises_m, spreads_m = ground_from_others(boxes[:, :2], bottoms_m - level_m, variances / trust, height_noise_m)
-    return _summarise(*fit.solve(SECOND_STEPS, level_m + rises_m, spreads_m), proposals, priors)
+    second = _summarise(*fit.solve(SECOND_STEPS, level_m + rises_m, spreads_m), proposals, priors)
+    return replace(second, qualities=second.qualities * fit.wholeness)

@@ -1,0 +1,8 @@
+# Table III: an MLP in place of ERGA-Ray.
+_base_ = ["../streets.py"]
+work_dir = "work_dirs/omniact3d_ablations/adapter_mlp"
+
+model = dict(
+    erga=dict(type="MLPAdapter"), parts_from=dict(detector="work_dirs/omniact3d_streets/detector/best.safetensors")
+)
+only_stages = ["erga"]

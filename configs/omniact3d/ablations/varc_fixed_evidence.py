@@ -1,0 +1,7 @@
+# Table V: the evidence does not follow the box.
+_base_ = ["../streets.py"]
+work_dir = "work_dirs/omniact3d_ablations/varc_fixed_evidence"
+
+adapted = "work_dirs/omniact3d_streets/erga/best.safetensors"
+model = dict(varc=dict(fixed_evidence=True), parts_from=dict(detector=adapted, erga=adapted))
+only_stages = ["varc"]
