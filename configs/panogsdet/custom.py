@@ -9,7 +9,7 @@ work_dir = "work_dirs/panogsdet_custom"
 
 from_labels = True  # the classes
 model = dict(
-    depth=dict(token_rows=16, hidden_dim=128),
+    depth=dict(token_rows=20, hidden_dim=128),
     detector=dict(grid_rows=72, voxel_m=0.12, face_px=36, dim=48, head_dim=64),
     depth_from="panogsdet",
     cache=dict(max_gb=10),

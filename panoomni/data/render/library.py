@@ -1,6 +1,7 @@
 """The meshes that scenes are furnished with, and the fixed set of them that training never sees."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,9 +66,10 @@ class Library:
         built_in = [Entry(f"built-in/{role}/{variant}") for variant in range(VARIANTS * (role in SHAPES))]
         return _side(self.entries.get(role, ()), self.held_out) or _side(built_in, self.held_out)
 
-    def draw(self, role: str, rng: Generator) -> Prop:
-        """A random mesh for `role`, a little larger or smaller and perhaps repainted."""
+    def draw(self, role: str, rng: Generator, like: str = "") -> Prop:
+        """A random mesh for `role`, a little larger or smaller and perhaps repainted. Any named `like` come first."""
         choices = self.choices(role)
+        choices = [entry for entry in choices if re.search(like, entry.name)] or choices
         entry, spec = choices[rng.integers(len(choices))], ROLES.get(role)
         mesh = load_prepared(entry.file) if entry.file else builtin_mesh(role, int(entry.name.rpartition("/")[2]))
         spread = 0.02 if spec and spec.finish in ("lacquer", "clothes") else 0.05

@@ -8,7 +8,7 @@ import numpy as np
 
 from panoomni.data.render import textures
 from panoomni.data.render.library import Prop
-from panoomni.data.render.mesh import Array, Material, panel
+from panoomni.data.render.mesh import Array, Material, Mesh, panel
 from panoomni.data.render.roles import ROLES, STREET_CLASSES
 from panoomni.data.render.scene import Light, Scene, heading
 
@@ -52,8 +52,8 @@ class _Room:
             _Placed(at_m, yaw_rad, prop.mesh.size_m) if self.scene.place(prop, at_m, yaw_rad, z_m, footprint) else None
         )
 
-    def against_wall(self, role: str, side: int | None = None, inset_m: float = 0.0) -> _Placed | None:
-        prop = self.scene.draw(role)
+    def against_wall(self, role: str | Prop, side: int | None = None, inset_m: float = 0.0) -> _Placed | None:
+        prop = self.scene.draw(role) if isinstance(role, str) else role
         length_m, width_m, height_m = prop.mesh.size_m
         for attempt in range(20 if height_m + prop.elevation_m < self.size_m[2] else 0):
             wall = self.wall(side if side is not None and attempt < 6 else int(self.rng.integers(4)))
@@ -84,10 +84,20 @@ class _Room:
     def seat(self, prop: Prop, table: _Placed, quarter: int, along_m: float = 0.0) -> None:
         """A chair at one side of a table, facing it and perhaps pushed in."""
         edge = _Placed(table.at_m, table.yaw_rad + quarter * math.pi / 2, table.size_m)
-        out_m = table.size_m[quarter % 2] / 2 + prop.mesh.size_m[0] * self.rng.uniform(0.3, 0.9)
-        at_m = edge.offset(out_m, along_m)
-        if (np.abs(at_m) + prop.mesh.size_m[:2].max() * 0.6 < self.size_m[:2] / 2).all():
-            self.put(prop, at_m, edge.yaw_rad + math.pi + self.rng.normal(0, 0.25), footprint=0.5)
+        edge_m, length_m = table.size_m[quarter % 2] / 2, prop.mesh.size_m[0]
+        out_m = edge_m + length_m * self.rng.uniform(-0.25, 0.8)
+        at_m, back_m = (edge.offset(one, along_m) for one in (out_m, max(out_m, edge_m + 0.3 * length_m)))
+        inside = (np.abs(at_m) + prop.mesh.size_m[:2].max() * 0.6 < self.size_m[:2] / 2).all()
+        if inside and self.scene.claim((*back_m, 0.4), (length_m / 4, length_m / 4, 0.4)):  # its seat may be under
+            self.scene.stand(prop, at_m, edge.yaw_rad + math.pi + self.rng.normal(0, 0.25))
+
+    def wall_tv(self, over: _Placed | None) -> None:
+        """A flat screen on the wall above a piece of furniture."""
+        if over and over.size_m[2] < 1.2:
+            width_m = self.rng.uniform(0.7, 1.4)
+            screen = _block(np.array([0.06, width_m, 0.58 * width_m]), Material((0.01, 0.01, 0.012), gloss=0.6))
+            at_m = over.offset(0.05 - over.size_m[0] / 2, self.rng.normal(0, 0.2))
+            self.put(Prop(screen, "tv", ""), at_m, over.yaw_rad, over.size_m[2] + self.rng.uniform(0.2, 0.6))
 
     def hang(
         self, material: Material, kind: str, width_m: float, low_m: float, high_m: float, clear_m: float = 0.02
@@ -108,10 +118,27 @@ class _Room:
         return None
 
 
+def _block(size_m: Array, material: Material) -> Mesh:
+    """A closed box that stands on the origin."""
+    low, edges = -size_m * [0.5, 0.5, 0], np.diag(size_m)
+    faces = ((low + far * edges[axis], edges[axis - 1], edges[axis - 2]) for axis in range(3) for far in (0, 1))
+    return Mesh.join([panel(*face, material, (1.5, 1.5)) for face in faces])
+
+
+def _shaded(prop: Prop, shade: float) -> Prop:
+    materials = [replace(one, colour=np.multiply(one.colour, shade)) for one in prop.mesh.materials]
+    return replace(prop, mesh=replace(prop.mesh, materials=materials))
+
+
 def _workplace(room: _Room) -> None:
-    if desk := room.against_wall("desk"):
-        room.seat(room.scene.draw("chair"), desk, 0, room.rng.uniform(-0.2, 0.2))
+    shade = room.rng.uniform(0.05, 0.25) if room.chance(0.35) else 1  # office furniture is often all black
+    prop = _shaded(room.scene.draw("desk"), shade)
+    wider = room.rng.uniform(1, max(2 / prop.mesh.size_m[1], 1))
+    if desk := room.against_wall(replace(prop, mesh=prop.mesh.moved(np.diag([1, wider, 1])))):
+        chair = room.scene.draw("chair", "office|desk" if room.chance(0.5) else "")
+        room.seat(_shaded(chair, shade), desk, 0, room.rng.uniform(-0.2, 0.2) * desk.size_m[1])
         room.on_top(desk, "table_lamp", "table_prop", "table_prop")
+        room.wall_tv(desk if room.chance(0.3) else None)
 
 
 def _dining(room: _Room) -> None:
@@ -132,9 +159,11 @@ def _bedroom(room: _Room) -> None:
             room.on_top(room.beside(bed, stand, hand, 0.06) if room.chance(0.8) else None, "table_lamp")
     for _ in range(room.rng.integers(1, 3)):
         room.against_wall("cabinet")
-    room.on_top(room.against_wall("dresser"), "tv" if room.chance(0.4) else "table_lamp", "table_prop")
-    if room.chance(0.6):
+    if room.chance(0.7):
         _workplace(room)
+    dresser = room.against_wall("dresser")
+    room.wall_tv(dresser if room.chance(0.3) else None)
+    room.on_top(dresser, "tv" if room.chance(0.4) else "table_lamp", "table_prop")
     if room.chance(0.4):
         room.against_wall("chair")
 
@@ -154,7 +183,9 @@ def _living_room(room: _Room) -> None:
                     room.put(room.scene.draw("chair"), at_m, sofa.yaw_rad - hand * room.rng.uniform(1.4, 2.3))
         if room.chance(0.6):
             room.beside(sofa, room.scene.draw("floor_lamp"), room.rng.choice([1, -1]), 0.1)
-    room.on_top(room.against_wall("dresser" if room.chance(0.5) else "cabinet", (side + 2) % 4), "tv", "table_prop")
+    sideboard = room.against_wall("dresser" if room.chance(0.5) else "cabinet", (side + 2) % 4)
+    room.wall_tv(sideboard if room.chance(0.4) else None)
+    room.on_top(sideboard, "tv", "table_prop")
     for role in ("shelves", "cabinet", "sofa"):
         if room.chance(0.55):
             room.against_wall(role)
@@ -197,6 +228,20 @@ _KINDS: tuple[tuple[Callable[[_Room], None], float, float], ...] = (
 )  # fmt: skip
 
 
+def _build_pier(room: _Room, material: Material) -> None:
+    """A piece of wall that juts into the room, perhaps with a door or a picture, and is no wardrobe."""
+    rng, wall = room.rng, room.wall(int(room.rng.integers(4)))
+    size_m = np.array([rng.uniform(0.05, 0.17) * min(room.size_m[:2]), rng.uniform(0.5, 2), room.size_m[2]])
+    along_m = np.clip(rng.normal(0, 1.5), -1, 1) * (wall.size_m[1] - size_m[1]) / 2
+    pier = room.put(Prop(_block(size_m, material), "wall", ""), wall.offset(size_m[0] / 2, along_m), wall.yaw_rad)
+    if pier and size_m[1] > 1 and room.chance(0.7):
+        is_door = room.chance(0.5)
+        face, kind = (textures.door(rng), "door") if is_door else (textures.picture(rng), "picture")
+        origin = (*pier.offset(size_m[0] / 2 + 0.01, -0.42), 0 if is_door else rng.uniform(0.9, 1.4))
+        across = (*heading(wall.yaw_rad)[1] * 0.84, 0)
+        room.scene.add_surface(panel(origin, across, (0, 0, 2.1 if is_door else rng.uniform(0.5, 1)), face), kind)
+
+
 def _build_shell(room: _Room, tiled: bool) -> None:
     rng, scene, (length_m, width_m, height_m) = room.rng, room.scene, room.size_m
     paint = textures.colour(rng, (0, 0.15), (0.72, 0.92), (0.02, 0.16) if room.chance(0.6) else (0, 1))
@@ -222,6 +267,8 @@ def _build_shell(room: _Room, tiled: bool) -> None:
         ):
             origin = (*wall.offset(out_m, -wall.size_m[1] / 2 - 0.01), -0.005)
             scene.add_surface(panel(origin, across, (0, 0, top_m), material, (1.5, 1.5)), "wall")
+    for _ in range(rng.integers(0, 3) * (min(length_m, width_m) > 3)):
+        _build_pier(room, plain)
     if not tiled and room.chance(0.5):
         size_m = rng.uniform(0.3, 0.6, 2) * room.size_m[:2]
         rug = textures.pattern(rng, *(textures.colour(rng, (0, 0.5), (0.2, 0.8)) for _ in range(2)))

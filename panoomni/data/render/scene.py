@@ -62,9 +62,9 @@ class Scene:
     lights: list[Light] = field(default_factory=list)
     taken_m: list[Array] = field(default_factory=list)
 
-    def draw(self, role: str) -> Prop:
-        """A random mesh for `role`."""
-        return self.library.draw(role, self.rng)
+    def draw(self, role: str, like: str = "") -> Prop:
+        """A random mesh for `role`: see `Library.draw`."""
+        return self.library.draw(role, self.rng, like)
 
     def add_surface(self, mesh: Mesh, kind: str) -> None:
         """Add something that is no object."""
@@ -87,8 +87,13 @@ class Scene:
         half_m, z_m = np.abs(turn) @ prop.mesh.size_m / 2 * [footprint, footprint, 1], z_m + prop.elevation_m
         if not self.claim((x, y, z_m + half_m[2]), half_m):
             return False
-        self.items.append(Item(prop.mesh.moved(turn, (x, y, z_m)), prop.kind, yaw_rad, prop.name))
+        self.stand(prop, at_m, yaw_rad, z_m)
         return True
+
+    def stand(self, prop: Prop, at_m: ArrayLike, yaw_rad: float, z_m: float = 0.0) -> None:
+        """Put the bottom of `prop` at (x, y) and the height `z_m`, whatever is there."""
+        mesh = prop.mesh.moved(yaw_matrix(yaw_rad), (*np.asarray(at_m), z_m))
+        self.items.append(Item(mesh, prop.kind, yaw_rad, prop.name))
 
     def scatter(self, prop: Prop, low_m: ArrayLike, high_m: ArrayLike, z_m: float = 0.0) -> bool:
         """Stand `prop` anywhere in a rectangle, facing any way."""
