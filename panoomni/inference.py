@@ -12,7 +12,7 @@ from panoomni.io.depth import read_depth, write_depth
 from panoomni.io.images import read_rgb
 from panoomni.io.results import write_result
 from panoomni.io.splats import write_splats
-from panoomni.models.model_file import load_model, untrained_network
+from panoomni.models.model_file import load_model
 from panoomni.models.network import Network
 from panoomni.models.panogsdet import PanoGSDetNetwork
 from panoomni.models.structures import Detections, Panorama
@@ -28,7 +28,7 @@ def load_network(model: str, device: str | None) -> Network:
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).strip().splitlines()[0]
         raise PanoOmniError(f"The device '{device}' cannot be used ({reason}). Try --device cpu.") from error
-    return (untrained_network() if model == "omniact3d" else load_model(model)).to(device)
+    return load_model(model).to(device)
 
 
 def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:

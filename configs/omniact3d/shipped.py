@@ -10,7 +10,11 @@ work_dir = "work_dirs/omniact3d_shipped"
 class_names = ["car", "truck", "bus", "pedestrian", "bicycle", "motorcycle"]
 class_names += ["bed", "chair", "sofa", "table", "fridge", "toilet", "tv", "cyclist"]
 model = dict(
-    detector=dict(classes=class_names, riders="cyclist"),
+    detector=dict(
+        classes=class_names,
+        riders="cyclist",
+        priors=dict(pedestrian=dict(size_m=(0.7, 0.65, 1.73), spread=(0.3, 0.3, 0.055), kerb_m=0.1)),
+    ),
     erga=None,
     varc=None,
     aghe=dict(
@@ -50,5 +54,5 @@ del dataset
 val_cfg = val_dataloader = val_evaluator = test_cfg = test_dataloader = test_evaluator = None
 
 stages = dict(_delete_=True, aghe=dict())
-train_cfg = dict(max_epochs=8)
+train_cfg = dict(max_epochs=12)
 optim_wrapper = dict(optimizer=dict(lr=2e-3, weight_decay=0.05))

@@ -19,7 +19,7 @@ from panoomni.paths import ASSETS, atomic_write
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
-SHIPPED = {"panogsdet": ASSETS / f"panogsdet{SUFFIX}"}
+SHIPPED = {name: ASSETS / f"{name}{SUFFIX}" for name in ("omniact3d", "panogsdet")}
 _METHODS: dict[str, Callable[..., Network]] = {one.method: one for one in (OmniAct3DNetwork, PanoGSDetNetwork)}
 _REMEDY = "Use a whole copy of a model file that training wrote."
 
@@ -31,11 +31,6 @@ def build_part(spec: dict[str, Any]) -> Trainable:
     if kind is None or not issubclass(kind, Trainable):
         raise PanoOmniError(f"It needs the module '{name}'. Import the package that registers it before loading.")
     return kind(**spec)
-
-
-def untrained_network() -> OmniAct3DNetwork:
-    """The open detector with its built-in classes, which needs no training."""
-    return OmniAct3DNetwork(build_part, {"type": "OpenDetector"}).eval()
 
 
 def check_weights(module: nn.Module, weights: Mapping[str, Tensor], source: str | Path, remedy: str) -> None:

@@ -10,7 +10,7 @@ from panoomni.geometry.boxes import states_to_boxes, turn_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.views import enclosing_window, window_rays
 from panoomni.io.images import read_rgb
-from panoomni.models.model_file import untrained_network
+from panoomni.models.model_file import load_model
 from panoomni.models.omniact3d import OpenDetector
 from panoomni.models.omniact3d.open_detector.lift import lift
 from panoomni.models.omniact3d.open_detector.memory import erp_memory, perspective_memory
@@ -82,24 +82,25 @@ def test_perspective_features_lie_on_the_panoramas_grid():
 
 @pytest.mark.parametrize("shift_px", [0, 150], ids=["as taken", "bed on the seam"])
 def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
-    network, image = untrained_network(), torch.from_numpy(read_rgb(SAMPLE_PANORAMA)).permute(2, 0, 1)
+    network, image = load_model("omniact3d"), torch.from_numpy(read_rgb(SAMPLE_PANORAMA)).permute(2, 0, 1)
     found = network(Panorama(image.roll(shift_px, -1), ERPCamera()))
     found = found[found.scores > 0.5]
     boxes = turn_boxes(found.boxes, math.tau * shift_px / 1024)
     names, columns = [network.classes[label] for label in found.labels], 1024 * ERPCamera().project(boxes[:, :3])[:, 0]
     assert names.count("bed") == 1
-    # The columns were read off the picture.
-    for name, column, least, most in (
-        ("bed", 850, (1.8, 1.2, 0.5), (2.4, 2.2, 1.4)),
-        ("chair", 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
-        ("chair", 260, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
+    # The columns and headings were read off the picture: the bed faces the wall with the desk, as does the desk's chair.
+    for name, column, least, most, yaw_rad in (
+        ("bed", 850, (1.8, 1.2, 0.5), (2.4, 2.2, 1.4), 1.1),
+        ("chair", 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1), -2.4),
+        ("chair", 260, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1), 1.1),
     ):
-        (size,) = [
-            box[3:6]
+        (box,) = [
+            box
             for box, at, kind in zip(boxes, columns, names, strict=True)
             if kind == name and abs(at - column) < 45
         ]
-        assert (size > torch.tensor(least)).all() and (size < torch.tensor(most)).all()
+        assert (box[3:6] > torch.tensor(least)).all() and (box[3:6] < torch.tensor(most)).all()
+        assert math.cos(box[6] - yaw_rad) > math.cos(0.5)
 
 
 @pytest.mark.parametrize(

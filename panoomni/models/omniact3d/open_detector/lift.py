@@ -168,13 +168,15 @@ def lift(proposals: Proposals, priors: PriorTable, camera_height_m: float | None
     height_m, height_noise_m = (
         (camera_height_m, 0.0) if camera_height_m else (USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M)
     )
-    fit, level_m = _Fit(proposals, priors), torch.full_like(proposals.scores, -height_m)
+    fit, level_m = _Fit(proposals, priors), priors.kerbs_m - height_m
     loose_m = FIRST_GROUND_NOISE_M + height_noise_m + FIRST_GROUND_SLOPE * fit.states[:, 0, 0, 0].exp()
     first = _summarise(*fit.solve(FIRST_STEPS, level_m, loose_m), proposals, priors)
     boxes = states_to_boxes(first.states)
     bottoms_m = boxes[:, 2] - boxes[:, 5] / 2
     variances = (bottoms_m * first.log_range_spreads) ** 2 + (fit.bottom_noise_rad * boxes[:, :3].norm(dim=-1)) ** 2
+    variances += priors.kerbs_m**2
     trust = (priors.grounded * proposals.scores**_TRUST_POWER).clamp(min=1e-8)
     rises_m, spreads_m = ground_from_others(boxes[:, :2], bottoms_m - level_m, variances / trust, height_noise_m)
+    spreads_m = spreads_m.hypot(priors.kerbs_m)
     second = _summarise(*fit.solve(SECOND_STEPS, level_m + rises_m, spreads_m), proposals, priors)
     return replace(second, qualities=second.qualities * fit.wholeness)

@@ -39,6 +39,7 @@ class ClassPrior:
         grounded: Whether it stands on the ground.
         aligned: Whether it usually lines up with the street or the walls.
         faces_camera: A 2D box does not tell front from back. Furniture faces into the room, and traffic away.
+        kerb_m: How far above the road it usually stands, give or take as much again.
     """
 
     size_m: tuple[float, float, float]
@@ -48,6 +49,7 @@ class ClassPrior:
     grounded: bool = True
     aligned: bool = False
     faces_camera: bool = False
+    kerb_m: float = 0.0
 
 
 _vehicle = partial(ClassPrior, aligned=True)
@@ -100,6 +102,7 @@ class PriorTable(Rows):
     grounded: Tensor
     aligned: Tensor
     faces_camera: Tensor
+    kerbs_m: Tensor
 
     @classmethod
     def of(cls, priors: Sequence[ClassPrior], device: torch.device) -> "PriorTable":
@@ -112,4 +115,5 @@ class PriorTable(Rows):
             halves.new_tensor([prior.spread for prior in priors]),
             torch.cat([halves, halves * halves.new_tensor([1, -1, 1])], 1),
             *torch.tensor([(prior.grounded, prior.aligned, prior.faces_camera) for prior in priors], device=device).T,
+            halves.new_tensor([prior.kerb_m for prior in priors]),
         )
