@@ -1,3 +1,3 @@
 """3D object detection from one 360-degree equirectangular panorama."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -85,6 +85,8 @@ def detect_file(
     else:
         found = network(Panorama(image, camera))
     write_result(out_dir / "preds" / f"{name}.json", found, network.classes, camera)
-    marks = detection_marks(found.boxes, found.scores, found.labels, network.classes)
+    marks = detection_marks(
+        found.boxes, found.scores, found.labels, network.classes, not isinstance(network, PanoGSDetNetwork)
+    )
     save_figure(draw_figure(rgb, camera, marks), out_dir / "vis" / f"{name}.png")
     return found

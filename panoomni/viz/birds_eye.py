@@ -32,7 +32,8 @@ def draw_birds_eye(marks: Sequence[Mark], size_px: int) -> Image.Image:
         draw.text((middle + 6, middle - radius + 2), f"{range_m} m", _TEXT, font)
     for mark, corners in zip(marks, footprints, strict=True):
         draw.polygon(pixels(corners), outline=mark.colour, width=side // 220)
-        draw.line(pixels(torch.stack([mark.box[:2], corners[[0, 3]].mean(0)])), mark.colour, side // 220)
+        if mark.has_front:
+            draw.line(pixels(torch.stack([mark.box[:2], corners[[0, 3]].mean(0)])), mark.colour, side // 220)
     tip = side / 70
     draw.polygon([middle, middle - tip, middle - 0.7 * tip, middle + tip, middle + 0.7 * tip, middle + tip], _TEXT)
     return image.reduce(_SUPERSAMPLING)

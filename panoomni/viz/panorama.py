@@ -43,7 +43,7 @@ def _draw_tag(
 
 
 def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark]) -> Image.Image:
-    """A copy of the RGB `image` with each box's edges and caption. A cross marks its front face."""
+    """A copy of the RGB `image` with each box's edges and caption. A cross marks any front face."""
     image = image.copy()
     draw = ImageDraw.Draw(image)
     line_px = max(2, min(image.width // 600, image.height // 200))
@@ -52,7 +52,7 @@ def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark
     for mark in marks:
         for edge in camera.project(box_outlines(mark.box, _POINTS_PER_EDGE)):
             _draw_curve(draw, edge, image.size, mark, line_px)
-        for diagonal in camera.project(box_points(mark.box, cross)):
+        for diagonal in camera.project(box_points(mark.box, cross)) if mark.has_front else ():
             _draw_curve(draw, diagonal, image.size, mark, line_px // 2)
     taken: list[tuple[float, float, float]] = []
     for mark in reversed(marks):  # near objects have the first choice of place

@@ -18,17 +18,20 @@ INK: Colour = (22, 24, 29)
 
 @dataclass(frozen=True)
 class Mark:
-    """A box (7,) by its middle, with its colour and caption."""
+    """A box (7,) by its middle, with its colour and caption, and whether its front is known."""
 
     box: Tensor
     colour: Colour
     caption: str = ""
+    has_front: bool = True
 
 
-def detection_marks(boxes: Tensor, scores: Tensor, labels: Tensor, classes: Sequence[str]) -> list[Mark]:
+def detection_marks(
+    boxes: Tensor, scores: Tensor, labels: Tensor, classes: Sequence[str], fronts: bool = True
+) -> list[Mark]:
     """Marks for boxes (N, 7), far ones first so that near ones are drawn over them."""
     marks = [
-        Mark(box, PALETTE[label % len(PALETTE)], f"{classes[label]} {score:.2f}, {box[:2].norm():.1f} m")
+        Mark(box, PALETTE[label % len(PALETTE)], f"{classes[label]} {score:.2f}, {box[:2].norm():.1f} m", fronts)
         for box, score, label in zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)
     ]
     return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))

@@ -95,9 +95,7 @@ def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
         ("chair", 260, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1), 1.1),
     ):
         (box,) = [
-            box
-            for box, at, kind in zip(boxes, columns, names, strict=True)
-            if kind == name and abs(at - column) < 45
+            box for box, at, kind in zip(boxes, columns, names, strict=True) if kind == name and abs(at - column) < 45
         ]
         assert (box[3:6] > torch.tensor(least)).all() and (box[3:6] < torch.tensor(most)).all()
         assert math.cos(box[6] - yaw_rad) > math.cos(0.5)

@@ -35,6 +35,13 @@ def test_a_box_on_the_seam_is_split_between_the_sides():
     assert columns[:25].all() and columns[-25:].all() and not columns[35:-35].any()
 
 
+def test_a_box_with_no_front_has_no_cross_and_no_heading():
+    for has_front in (True, False):
+        marks = [Mark(torch.tensor([3.0, 0, 0, 2, 2, 2, 0]), RED, has_front=has_front)]
+        middle = red(draw_on_panorama(Image.new("RGB", (720, 360)), ERPCamera(), marks))[175:185, 355:365]
+        assert middle.any() == red(draw_birds_eye(marks, 440))[40:50, 215:225].any() == has_front
+
+
 def test_the_plan_has_ahead_up_and_left_left_and_shows_the_heading():
     rows, columns = red(draw_birds_eye([Mark(torch.tensor([5, 5, 0, 4, 0.5, 1, math.pi / 6]), RED)], 400)).nonzero()
     assert rows.max() < 200 and columns.max() < 200
