@@ -50,12 +50,17 @@ def suppress(clashes: Tensor, scores: Tensor) -> Tensor:
 
 
 @torch.no_grad()
+def mutual_iou_3d(boxes: Tensor, labels: Tensor | None = None) -> Tensor:
+    """IoU (N, N) among boxes (N, 7), and 0 between different `labels` (N,)."""
+    radii = boxes[:, 3:5].norm(dim=-1) / 2
+    near = (boxes[:, None, :2] - boxes[:, :2]).norm(dim=-1) < radii[:, None] + radii
+    if labels is not None:
+        near &= labels[:, None] == labels
+    (first, second), overlaps = near.triu().nonzero().unbind(-1), boxes.new_zeros(near.shape)
+    overlaps[first, second] = overlaps[second, first] = rotated_iou_3d(boxes[first], boxes[second])
+    return overlaps
+
+
 def nms_3d(boxes: Tensor, scores: Tensor, iou_thr: float, labels: Tensor | None = None) -> Tensor:
     """Indices, best first, of boxes (N, 7) that no better kept box (of the same label) overlaps above `iou_thr`."""
-    radii = boxes[:, 3:5].norm(dim=-1) / 2
-    clashes = (boxes[:, None, :2] - boxes[:, :2]).norm(dim=-1) < radii[:, None] + radii
-    if labels is not None:
-        clashes &= labels[:, None] == labels
-    first, second = clashes.nonzero().unbind(-1)
-    clashes[first, second] = rotated_iou_3d(boxes[first], boxes[second]) > iou_thr
-    return suppress(clashes, scores)
+    return suppress(mutual_iou_3d(boxes, labels) > iou_thr, scores)

@@ -88,7 +88,7 @@ def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
     boxes = turn_boxes(found.boxes, math.tau * shift_px / 1024)
     names, columns = [network.classes[label] for label in found.labels], 1024 * ERPCamera().project(boxes[:, :3])[:, 0]
     assert names.count("bed") == 1
-    # The columns and headings were read off the picture: the bed faces the wall with the desk, as does the desk's chair.
+    # The columns and headings were read off the picture: the bed and the desk's chair face the desk's wall.
     for name, column, least, most, yaw_rad in (
         ("bed", 850, (1.8, 1.2, 0.5), (2.4, 2.2, 1.4), 1.1),
         ("chair", 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1), -2.4),

@@ -9,6 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from panoomni.geometry.boxes import turn_boxes
 from panoomni.geometry.camera import ERPCamera
+from panoomni.io.images import read_rgb
 from panoomni.metrics import indoor
 from panoomni.models.cache import FeatureCache
 from panoomni.models.model_file import load_model, save_model
@@ -18,6 +19,7 @@ from panoomni.models.panogsdet.selection import merge_cells, suppress_cells
 from panoomni.models.panogsdet.surface import find_surface, floor_heights
 from panoomni.models.panogsdet.targets import BACKGROUND, UNSURE, cube_loss, label_pixels
 from panoomni.models.structures import UNLABELLED, Panorama
+from panoomni.paths import SAMPLE_PANORAMA
 
 TABLE_IV = [dict(lifting=lifting, blocks=blocks) for lifting in (False, True) for blocks in (0, 1)]
 cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -167,6 +169,9 @@ def test_merging_votes_where_suppression_picks():
     merged, second = merge_cells(cells, 0.4, 0.25), (2 / 3 * 0.49) / (0.64 + 2 / 3 * 0.49)
     assert merged.boxes[:, 0].tolist() == pytest.approx([5, 0.2 * second], abs=1e-4)
     assert merged.scores.tolist() == pytest.approx([0.6, 0.8 * (1 - second)], abs=1e-4)
+    codes[1, 0] = 0.5  # an IoU of a third: two objects if their classes differ, and one if not
+    assert len(merge_cells(cells, 0.4, 0.25)) == 3
+    assert len(merge_cells(replace(cells, class_logits=logits[[0, 0, 0]]), 0.4, 0.25)) == 2
 
 
 @pytest.mark.parametrize("row", TABLE_IV)
@@ -216,3 +221,22 @@ def test_one_set_of_weights_gives_the_same_losses_on_every_back_end():
     on_cpu = losses_of(network, [room(0), room(1)])
     on_gpu = losses_of(network.cuda(), [room(0, "cuda"), room(1, "cuda")])
     torch.testing.assert_close(on_gpu, on_cpu, rtol=0.02, atol=1e-3, check_device=False)
+
+
+def test_the_shipped_weights_find_the_samples_furniture_at_a_believable_size():
+    network, image = load_model("panogsdet"), torch.from_numpy(read_rgb(SAMPLE_PANORAMA)).permute(2, 0, 1)
+    found = network(Panorama(image, ERPCamera()))
+    found = found[found.scores >= network.confident_score]
+    columns = 1024 * ERPCamera().project(found.boxes[:, :3])[:, 0]
+    # The columns were read off the picture. The sizes are the shorter side, the longer side and the height.
+    for names, column, least, most in (
+        (["bed"], 850, (1.4, 1.8, 0.5), (2.2, 2.4, 1.4)),
+        (["chair"], 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
+        (["chair"], 270, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
+        (["desk", "table"], 310, (0.5, 1.2, 0.6), (1, 2.2, 0.95)),  # it says table: see docs/model-card.md
+    ):
+        named = torch.tensor([network.classes[label] in names for label in found.labels])
+        (box,) = found.boxes[named & ((columns - column).abs() < 30)]
+        size = torch.cat([box[3:5].sort().values, box[5:6]])
+        assert (size > torch.tensor(least)).all() and (size < torch.tensor(most)).all()
+    assert len(found) <= 4 + 2

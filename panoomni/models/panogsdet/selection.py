@@ -3,11 +3,13 @@
 import torch
 from torch import Tensor
 
-from panoomni.geometry.iou import nms_3d, rotated_iou_3d
+from panoomni.geometry.iou import mutual_iou_3d, nms_3d, suppress
 from panoomni.models.panogsdet.head import Cells, decode_boxes
 from panoomni.models.structures import Detections
 
 _MAX_CANDIDATES = 1000
+# A chair may be half under its desk, so boxes whose classes hardly agree must overlap more to be one object.
+_MIN_AGREEMENT, _UNLIKE_IOU = 0.3, 0.5
 
 
 def _by_class(boxes: Tensor, scores: Tensor, score_thr: float) -> Detections:
@@ -24,17 +26,23 @@ def suppress_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections
     return found[nms_3d(found.boxes, found.scores, iou_thr, found.labels)]
 
 
+def _shared_object(boxes: Tensor, probs: Tensor, iou_thr: float) -> Tensor:
+    """The IoU (N, N) of boxes (N, 7) with classes (N, classes) that are of one object, and 0 for other pairs."""
+    overlaps, alike = mutual_iou_3d(boxes), torch.minimum(probs[:, None], probs).sum(-1) > _MIN_AGREEMENT
+    return overlaps * (overlaps > torch.where(alike, iou_thr, max(iou_thr, _UNLIKE_IOU)))
+
+
 def merge_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections:
     """NMS across classes, on the cells of one panorama. The boxes that overlap a kept one vote on its box and class."""
     cells = cells[cells.confidences.argsort(descending=True, stable=True)[: _MAX_CANDIDATES // 2]]
-    boxes, confidences = decode_boxes(cells.codes), cells.confidences.sigmoid()
-    kept = nms_3d(boxes, confidences, iou_thr)
+    confidences, probs = cells.confidences.sigmoid(), cells.class_logits.softmax(-1)
+    overlaps = _shared_object(decode_boxes(cells.codes), probs, iou_thr)
+    kept = suppress(overlaps > 0, confidences)
     kept = kept[confidences[kept] >= score_thr]
-    overlaps = rotated_iou_3d(boxes[kept, None], boxes[None])
-    votes = torch.where(overlaps > iou_thr, overlaps * confidences.square(), 0)[..., None]
+    votes = (overlaps[kept] * confidences.square())[..., None]
     votes = votes / votes.sum(1, keepdim=True).clamp(min=1e-20)
     # Codes average well where yaws would not.
-    codes, probs = ((votes * values).sum(1) for values in (cells.codes, cells.class_logits.softmax(-1)))
+    codes, probs = ((votes * values).sum(1) for values in (cells.codes, probs))
     boxes, confidences = decode_boxes(codes), confidences[kept]
-    kept = nms_3d(boxes, confidences, iou_thr)  # voting draws an object's stray boxes onto it
+    kept = suppress(_shared_object(boxes, probs, iou_thr) > 0, confidences)  # voting draws stray boxes onto an object
     return _by_class(boxes[kept], confidences[kept, None] * probs[kept], score_thr)
