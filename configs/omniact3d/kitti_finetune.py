@@ -11,12 +11,13 @@ dataset = dict(
 )
 train_dataloader = dict(batch_size=1, dataset=dict(dataset, _delete_=True))
 val_dataloader = dict(
+    _delete_=True,
     sampler=dict(type="DefaultSampler", shuffle=False),
     dataset=dict(dataset, ann_file="kitti_infos_holdout.pkl", pipeline=_base_.test_pipeline, test_mode=True),
 )
 del dataset
-val_cfg = dict(type="ValLoop")
-val_evaluator = dict(type="PanoNuScenesMetric", max_range_m=40)
+val_cfg = dict(_delete_=True, type="ValLoop")
+val_evaluator = dict(_delete_=True, type="PanoNuScenesMetric", max_range_m=40)
 
 model = dict(detector=dict(dropout=0.3))
 train_cfg = dict(max_epochs=4, val_interval=4)

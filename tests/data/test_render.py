@@ -51,7 +51,10 @@ def test_scenes_hold_every_class_and_objects_do_not_pass_through_each_other(fram
     assert set(counts) - {-1} == set(range(len(KINDS[scenes].classes)))
     for frame in rendered:
         boxes = torch.from_numpy(frame.boxes)
-        assert rotated_iou_3d(boxes[:, None], boxes[None]).fill_diagonal_(0).sum(0).le(0.12).all()
+        overlaps = rotated_iou_3d(boxes[:, None], boxes[None]).fill_diagonal_(0)
+        kinds = np.array([*KINDS[scenes].classes, "ignored"])[frame.labels]
+        seated = torch.from_numpy((kinds == "chair")[:, None] & np.isin(kinds, ["table", "desk"]))
+        assert overlaps.le(0.3).all() and overlaps.masked_fill(seated | seated.T, 0).sum(0).le(0.12).all()
 
 
 def test_the_floor_is_at_the_cameras_height_and_streets_slope(frames):

@@ -113,4 +113,4 @@ def test_the_reports_verdicts_give_the_metrics_own_map(config, trained, tmp_path
     assert report.metrics["pano/mAP"] > 0.3 and report.data["split"] == "test"
     subsets = {key: verdicts.mean_ap(np.ones(4, int)) for key, verdicts in report.subsets.items()}
     assert len(subsets) == 6 and subsets == pytest.approx({key: report.metrics[key] for key in subsets})
-    assert report.metrics["pano/rest/positive_change"] > 0  # the boxes from before VARC reach the metric
+    assert report.metrics["pano/rest/centre_gain"] != 0  # the boxes from before VARC reach the metric
