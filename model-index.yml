@@ -1,0 +1,3 @@
+Import:
+  - configs/omniact3d/metafile.yml
+  - configs/panogsdet/metafile.yml
