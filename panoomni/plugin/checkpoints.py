@@ -40,6 +40,13 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
     return checkpoint
 
 
+def keeps_settings(stored: Any, own: Any) -> bool:
+    """Whether the settings `own` have every value of those `stored`. A later release may have added more."""
+    if isinstance(stored, dict) and isinstance(own, dict):
+        return all(keeps_settings(value, own.get(key)) for key, value in stored.items())
+    return stored == own
+
+
 def _load_trained(network: Network, name: str, weights: dict[str, Any], path: str, setting: str) -> None:
     remedy = f"Give {setting} a file whose part '{name}' is of this config's type and size, and is trained."
     check_weights(network.part(name), weights, path, remedy)
@@ -57,7 +64,7 @@ def load_part(network: Network, name: str, path: str, setting: str) -> None:
     if name != "depth" and (classes := spec["detector"]["classes"]) != own["detector"]["classes"]:
         raise PanoOmniError(f"{path} has the classes {classes}. Give {setting} a file with this config's.")
     for key, value in spec.get(name, {}).items():
-        if (wanted := own[name].get(key)) != value:
+        if not keeps_settings(value, wanted := own[name].get(key)):
             print_log(f"{path} has model.{name}.{key}={value!r}, not {wanted!r}.", "current", logging.WARNING)
     weights = {key.removeprefix(prefix): one for key, one in checkpoint["state_dict"].items() if key.startswith(prefix)}
     _load_trained(network, name, weights, path, setting)

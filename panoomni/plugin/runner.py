@@ -14,7 +14,7 @@ from torch import nn
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.model_file import SUFFIX, check_weights, save_model
-from panoomni.plugin.checkpoints import FORMAT_VERSION, read_checkpoint
+from panoomni.plugin.checkpoints import FORMAT_VERSION, keeps_settings, read_checkpoint
 from panoomni.plugin.from_labels import resolve_from_labels
 
 
@@ -77,7 +77,7 @@ class PanoRunner(Runner):
         self.logger.info(f"Loaded {filename}")
         for part, settings in theirs.items():
             for key, value in settings.items() if isinstance(settings, dict) else ():
-                if ours[part].get(key) != value:
+                if not keeps_settings(value, ours[part].get(key)):
                     self.logger.warning(f"It was trained with model.{part}.{key}={value!r}, unlike this config.")
         return checkpoint
 

@@ -71,7 +71,7 @@ def fit(varc: VARC, kind: str, samples: list[Sample], jitter: float) -> None:
         if jitter:
             found = replace(found, states=found.states + F.pad(jitter * torch.randn(len(found), 1), (0, 6)))
         optimiser.zero_grad()
-        sum(varc.loss(found, memories[kind], camera, targets).values()).backward()
+        torch.stack(list(varc.loss(found, memories[kind], camera, targets).values())).sum().backward()
         optimiser.step()
         schedule.step()
 
@@ -82,6 +82,8 @@ def main() -> None:
     parser.add_argument("info_files", nargs=2, type=Path, help="rendered scenes to train on, and to test on")
     args = parser.parse_args()
     network = load_model(args.model_file)
+    if not isinstance(network, OmniAct3DNetwork):
+        parser.error(f"{args.model_file} is not an OmniAct3D model.")
     train, test = (read_split(network, path) for path in args.info_files)
     for guarded, (kind, memory) in itertools.product((False, True), train[0][1].items()):
         torch.manual_seed(0)

@@ -110,10 +110,14 @@ class PriorTable(Rows):
         outlines = [OUTLINES[prior.outline] for prior in priors]
         count = max(map(len, outlines))
         halves = torch.tensor([(outline * count)[:count] for outline in outlines], dtype=torch.float32, device=device)
+        flags = [(prior.grounded, prior.aligned, prior.faces_camera) for prior in priors]
+        grounded, aligned, faces_camera = torch.tensor(flags, device=device).T
         return cls(
             halves.new_tensor([prior.size_m for prior in priors]).log(),
             halves.new_tensor([prior.spread for prior in priors]),
             torch.cat([halves, halves * halves.new_tensor([1, -1, 1])], 1),
-            *torch.tensor([(prior.grounded, prior.aligned, prior.faces_camera) for prior in priors], device=device).T,
+            grounded,
+            aligned,
+            faces_camera,
             halves.new_tensor([prior.kerb_m for prior in priors]),
         )
