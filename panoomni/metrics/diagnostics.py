@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 
 from panoomni.geometry.regions import box_regions, region_areas, region_share
-from panoomni.metrics.nuscenes import Floats, Frame, Protocol, judge
+from panoomni.metrics.nuscenes import Floats, Frame, Protocol, ground_gaps_m, judge
 from panoomni.metrics.verdicts import Verdicts, frame_resamples
 
 CAP_M = 8.0
@@ -28,7 +28,7 @@ def appearances(boxes: Floats) -> tuple[Floats, Floats]:
 
 def centre_errors_m(frame: Frame, boxes: Floats) -> Floats:
     """For each label (M,), the ground distance to its own one of the frame's predictions, placed at `boxes` (N, 7)."""
-    gaps_m = np.linalg.norm(frame.true_boxes[:, None, :2] - boxes[:, :2], axis=-1).clip(max=CAP_M)
+    gaps_m = ground_gaps_m(frame.true_boxes, boxes).clip(max=CAP_M)
     gaps_m[(frame.true_labels[:, None] != frame.labels) | (frame.scores < _MIN_SCORE)] = CAP_M
     errors_m, (theirs, ours) = np.full(len(gaps_m), CAP_M), linear_sum_assignment(gaps_m)
     errors_m[theirs] = gaps_m[theirs, ours]

@@ -66,7 +66,8 @@ class Protocol:
         return self.max_range_m[name] if isinstance(self.max_range_m, Mapping) else self.max_range_m
 
 
-def _gaps_m(first: Floats, second: Floats) -> Floats:
+def ground_gaps_m(first: Floats, second: Floats) -> Floats:
+    """Distances (N, M) on the ground, in metres, between boxes (N, 7) and (M, 7)."""
     return np.linalg.norm(first[:, None, :2] - second[:, :2], axis=-1)
 
 
@@ -90,7 +91,7 @@ def _match(frame: Frame, label: int, band_m: tuple[float, float], period_rad: fl
 
     chosen, truth = wanted(frame.boxes, frame.labels), frame.true_boxes[wanted(frame.true_boxes, frame.true_labels)]
     boxes, scores = frame.boxes[chosen], frame.scores[chosen]
-    gaps, to_ignored = _gaps_m(boxes, truth), _gaps_m(boxes, frame.ignored_boxes).min(-1, initial=np.inf)
+    gaps, to_ignored = ground_gaps_m(boxes, truth), ground_gaps_m(boxes, frame.ignored_boxes).min(-1, initial=np.inf)
     if frame.excused is not None:
         to_ignored[frame.excused[chosen]] = 0
     errors, outcomes = np.zeros((len(boxes), 3)), []

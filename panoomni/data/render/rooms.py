@@ -47,10 +47,8 @@ class _Room:
             -heading(side * math.pi / 2)[0] * depth_m / 2, side * math.pi / 2, np.array([0, width_m, self.size_m[2]])
         )
 
-    def put(self, prop: Prop, at_m: Array, yaw_rad: float, z_m: float = 0.0, footprint: float = 1.0) -> _Placed | None:
-        return (
-            _Placed(at_m, yaw_rad, prop.mesh.size_m) if self.scene.place(prop, at_m, yaw_rad, z_m, footprint) else None
-        )
+    def put(self, prop: Prop, at_m: Array, yaw_rad: float, z_m: float = 0.0) -> _Placed | None:
+        return _Placed(at_m, yaw_rad, prop.mesh.size_m) if self.scene.place(prop, at_m, yaw_rad, z_m) else None
 
     def against_wall(self, role: str | Prop, side: int | None = None, inset_m: float = 0.0) -> _Placed | None:
         prop = self.scene.draw(role) if isinstance(role, str) else role
