@@ -20,15 +20,21 @@ from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import detection_marks
 
 
-def load_network(model: str, device: str | None) -> Network:
-    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one."""
+def choose_device(device: str | None) -> torch.device:
+    """The named device if it works here. By default, a GPU if there is one."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
         torch.zeros(1, device=device).cpu()
     except (AssertionError, ImportError, RuntimeError) as error:
         reason = str(error).strip().splitlines()[0]
         raise PanoOmniError(f"The device '{device}' cannot be used ({reason}). Try --device cpu.") from error
-    return load_model(model).to(device)
+    return torch.device(device)
+
+
+def load_network(model: str, device: str | None) -> Network:
+    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one."""
+    chosen = choose_device(device)
+    return load_model(model).to(chosen)
 
 
 def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:
