@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -31,10 +32,13 @@ def choose_device(device: str | None) -> torch.device:
     return torch.device(device)
 
 
-def load_network(model: str, device: str | None) -> Network:
-    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one."""
+def load_network(model: str, device: str | None, **changes: Any) -> Network:
+    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one.
+
+    `changes` are those of `load_model`.
+    """
     chosen = choose_device(device)
-    return load_model(model).to(chosen)
+    return load_model(model, **changes).to(chosen)
 
 
 def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:

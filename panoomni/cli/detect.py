@@ -19,6 +19,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="level, full-circle panoramas, or folders of them")
     add("--model", default="omniact3d", help="omniact3d (the default), panogsdet (for rooms), or a .safetensors file")
+    add(
+        "--classes",
+        action="append",
+        metavar="NAMES",
+        help='what to find, such as "car, pallet, forklift=2.5x1.2x2.1"; a size (l x w x h, metres) is optional',
+    )
+    add("--detector", metavar="NAME", help="OmniAct3D: another Hugging Face 2D detector, by hub name or folder")
+    add("--depth-model", metavar="NAME", help="PanoGSDet: a Hugging Face metric depth model, by hub name or folder")
     add("--out-dir", type=Path, default=Path("outputs"), metavar="DIR", help="for preds/ and vis/ (default: outputs)")
     add("--score-thr", type=_score, metavar="T", help="the least score to report (default: 0.5; PanoGSDet: 0.3)")
     add(
@@ -45,8 +53,11 @@ def _run(args: argparse.Namespace) -> int:
     inputs = list_inputs(args.paths, args.out_dir / "vis", args.out_dir / "depth")
     if args.depth and len(inputs) > 1:
         raise PanoOmniError(f"--depth belongs to one picture, but {len(inputs)} were given. Run each on its own.")
+    if args.depth and args.depth_model:
+        raise PanoOmniError("--depth and --depth-model both give the range. Use one of them.")
     args.out_dir.mkdir(parents=True, exist_ok=True)
-    network = load_network(args.model, args.device)
+    changes = {"classes": args.classes, "detector_2d": args.detector, "depth_model": args.depth_model}
+    network = load_network(args.model, args.device, **changes)
     if (args.depth or args.export) and network.method != "PanoGSDet":
         raise PanoOmniError(f"{network.method} has no use for --depth or --export. Add --model panogsdet.")
     network.score_thr = network.confident_score if args.score_thr is None else args.score_thr

@@ -1,7 +1,7 @@
 """The model file: trained parts, resolved spec and classes in one safetensors file. docs/formats.md describes it."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,11 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.class_requests import parse_classes
 from panoomni.models.layers import Trainable
 from panoomni.models.network import Network
-from panoomni.models.omniact3d import OmniAct3DNetwork
+from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
+from panoomni.models.omniact3d.open_detector.retarget import retarget
 from panoomni.models.panogsdet import PanoGSDetNetwork
 from panoomni.paths import ASSETS, atomic_write
 
@@ -82,8 +84,49 @@ def read_model_file(path: Path) -> tuple[str, dict[str, Any], dict[str, Tensor]]
     return method, spec, weights
 
 
-def load_model(path: str | Path) -> Network:
-    """The network in a model file, or one of `SHIPPED`, on the CPU and in eval mode. Nothing in it is run as code."""
+def _changed(
+    network: Network, classes: str | Sequence[str] | None, detector_2d: str | None, depth_model: str | None
+) -> Network:
+    spec, weights = json.loads(json.dumps(network.spec)), dict(network.state_dict())
+    if isinstance(network, PanoGSDetNetwork):
+        if detector_2d:
+            raise PanoOmniError("PanoGSDet has no 2D detector to replace. Leave out --detector, or use OmniAct3D.")
+        if depth_model:
+            spec["depth_model"] = depth_model
+        if classes is not None:
+            requests = parse_classes(classes, network.detector.classes)
+            if any(request.size_m for request in requests):
+                raise PanoOmniError("PanoGSDet measures sizes itself. Give the classes' names alone.")
+            spec["only_classes"] = [request.name for request in requests]
+    elif depth_model:
+        raise PanoOmniError(f"{network.method} has no use for a depth model. Add --model panogsdet.")
+    elif isinstance(network.detector, OpenDetector):
+        spec, weights = retarget(spec, weights, network.detector.learnt_classes, classes, detector_2d)
+    else:
+        raise PanoOmniError(
+            f"A model on {type(network.detector).__name__} keeps the classes and the detector of its config. Leave "
+            "out --classes and --detector."
+        )
+    changed = _METHODS[network.method](build_part, **spec)
+    changed.load_state_dict(weights)
+    return changed
+
+
+def load_model(
+    path: str | Path,
+    *,
+    classes: str | Sequence[str] | None = None,
+    detector_2d: str | None = None,
+    depth_model: str | None = None,
+) -> Network:
+    """The network in a model file, or one of `SHIPPED`, on the CPU and in eval mode. Nothing in it is run as code.
+
+    Args:
+        classes: What to report, as `parse_classes` reads it. OmniAct3D asks its 2D detector for classes that it lacks,
+            and a text-prompted one for any that are left.
+        detector_2d: OmniAct3D: a Hugging Face 2D detector, by hub name or folder, in place of its own.
+        depth_model: PanoGSDet: a Hugging Face metric depth model, likewise, to give the range.
+    """
     path = SHIPPED.get(str(path), Path(path))
     if path.suffix in (".pth", ".pt"):
         beside = path.with_suffix(SUFFIX)
@@ -97,4 +140,6 @@ def load_model(path: str | Path) -> Network:
         raise PanoOmniError(f"The spec in {path} is not valid ({error!r}). {_REMEDY}") from error
     check_weights(network, weights, path, _REMEDY)
     network.load_state_dict(weights)
+    if classes is not None or detector_2d or depth_model:
+        network = _changed(network, classes, detector_2d, depth_model)
     return network.eval()

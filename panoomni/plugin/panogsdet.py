@@ -12,6 +12,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.models.panogsdet import PanoGSDetNetwork, RoomTargets
 from panoomni.plugin.checkpoints import load_depth_weights
 from panoomni.plugin.detectors import Inputs, StagedDetector
+from panoomni.plugin.from_labels import with_stand_ins
 from panoomni.plugin.samples import sample_targets, to_instances
 
 
@@ -33,6 +34,7 @@ class PanoGSDet(StagedDetector):
         range_source: `predicted` by the depth network, or `given` by the dataset's depth maps.
         depth_from: Weights for the depth network, in place of its stage: a model file, `panogsdet` for the shipped
             one, or a checkpoint of PanoFormer's authors.
+        depth_model: A Hugging Face metric depth model, by hub name or folder, to predict the range instead.
         train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink, and `given_share`,
             the share of panoramas that get their true range although `range_source` is `predicted`.
         test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
@@ -49,22 +51,29 @@ class PanoGSDet(StagedDetector):
         depth_from: str | None = None,
         train_cfg: Mapping[str, Any] | None = None,
         test_cfg: Mapping[str, Any] | None = None,
+        depth_model: str | None = None,
         **kwargs: Any,
     ) -> None:
+        detector = with_stand_ins(detector) if kwargs.get("from_labels") else detector
         if range_source not in ("predicted", "given"):
             raise PanoOmniError(f"model.range_source is '{range_source}'. Choose predicted or given.")
-        super().__init__(PanoGSDetNetwork(MODELS.build, depth, detector, **(test_cfg or {})), train_cfg, **kwargs)
+        network = PanoGSDetNetwork(MODELS.build, depth, detector, depth_model=depth_model, **(test_cfg or {}))
+        super().__init__(network, train_cfg, **kwargs)
         self.range_given, self.depth_from = range_source == "given", depth_from
         self.scale_jitter, self.given_share = (
             (train_cfg or {}).get(key, 0.0) for key in ("scale_jitter", "given_share")
         )
-        if depth_from:
+        if depth_from or (depth_model and network.depth.pretrained_features):
             self.ready_parts = ("depth",)
 
     @property
     def depth_source(self) -> str:
         """Where the range comes from, for a report."""
-        return "dataset" if self.range_given and self.stage != "depth" else type(self.network.depth).__name__
+        if self.stage != "depth" and self.range_given:
+            return "dataset"
+        if self.stage != "depth" and self.network.depth_model:
+            return self.network.depth_model.name
+        return type(self.network.depth).__name__
 
     def init_weights(self) -> None:
         """Load `depth_from`. Only training calls this, and a checkpoint that it then loads has the last word."""

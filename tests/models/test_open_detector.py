@@ -107,7 +107,7 @@ def test_the_sample_has_a_bed_and_two_chairs_of_believable_size(shift_px):
         (dict(classes=["forklift"]), "'forklift' has no built-in size"),
         (dict(classes=["car"], priors=dict(van=dict(size_m=(5, 2, 2)))), "not among the model's classes"),
         (dict(classes=["car"], priors=dict(car=dict(sources="automobile"))), "no class named automobile"),
-        (dict(encoder="facebook/detr-resnet-50", detector_2d=None), "must be a DINOv2"),
+        (dict(encoder="facebook/detr-resnet-50", detector_2d=None), "cannot serve as the encoder"),
     ],
 )
 def test_a_detector_that_cannot_work_is_refused(arguments, message):

@@ -1,9 +1,13 @@
-"""A frozen Hugging Face 2D detector."""
+"""A frozen Hugging Face 2D detector with classes of its own."""
+
+from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor
 
-from panoomni.models.backbones.pretrained import load_pretrained
+from panoomni.errors import PanoOmniError
+from panoomni.models.backbones.names import name_key
+from panoomni.models.backbones.pretrained import load_config, load_pretrained
 
 MIN_SCORE = 0.05
 # Models with COCO's 91 ids name these too, though COCO has no example of them.
@@ -13,29 +17,60 @@ _NEVER_IN_COCO = {
 }  # fmt: skip
 
 
-class Detector2D:
-    """The object detection model `name`. `label_ids` maps its class names, in lower case, to its indices."""
+class Detector2D(ABC):
+    """The 2D detector `name`. `label_ids` maps its class names, in lower case, to its indices."""
+
+    name: str
+    label_ids: dict[str, int]
+
+    def ids_of(self, label: str) -> list[int]:
+        """Its index for `label`, or else those for other spellings of it."""
+        if label.lower() in self.label_ids:
+            return [self.label_ids[label.lower()]]
+        return [index for own, index in self.label_ids.items() if name_key(own) == name_key(label)]
+
+    @property
+    @abstractmethod
+    def digest(self) -> str:
+        """Differs whenever the detections would."""
+
+    @abstractmethod
+    def __call__(self, pictures: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """For each RGB picture of (B, 3, H, W) in 0..1: boxes (N, 4), scores (N,) and label ids (N,).
+
+        A box is (left, top, right, bottom) in fractions of the picture.
+        """
+
+
+class ClosedDetector(Detector2D):
+    """A model of `AutoModelForObjectDetection`: DETR, YOLOS, RT-DETR and their kin."""
 
     def __init__(self, name: str) -> None:
+        from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
+
+        config = load_config(name)
+        if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING:
+            raise PanoOmniError(
+                f"'{name}' is a {config.model_type} model, which cannot serve as the 2D detector. Name an object "
+                "detector such as DETR, YOLOS or RT-DETR, or an OWL-ViT, OWLv2 or Grounding DINO."
+            )
         self.name = name
         self._model = load_pretrained(name, "AutoModelForObjectDetection")
-        names = {int(index): label.lower() for index, label in self._model.network.config.id2label.items()}
+        names = {int(index): label.lower() for index, label in config.id2label.items()}
         self.label_ids = {
             label: index for index, label in names.items() if label not in ("n/a", _NEVER_IN_COCO.get(index))
         }
 
     @property
     def digest(self) -> str:
-        """Differs whenever the detections would."""
-        return self._model.digest
+        size_px = self._model.fixed_size_px
+        return f"{self._model.digest}:{size_px}" if size_px else self._model.digest
 
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """For each RGB picture of (B, 3, H, W) in 0..1: boxes (N, 4), scores (N,) and label ids (N,).
-
-        A box is (left, top, right, bottom) in fractions of the picture.
-        """
-        pictures = self._model.normalise(pictures)
+        # A model that was trained at many sizes reads the view as it is, which is quicker than enlarging it.
+        prepare = self._model.process if self._model.fixed_size_px else self._model.normalise
+        pictures = prepare(pictures)
         outputs = self._model.network(pixel_values=pictures)
         outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
         found = self._model.processor.post_process_object_detection(outputs, threshold=MIN_SCORE)

@@ -14,7 +14,7 @@ class DINOv2:
         self._model = load_pretrained(name, "AutoModel")
         config = self._model.network.config
         if not config.model_type.startswith("dinov2"):
-            raise PanoOmniError(f"'{name}' is a {config.model_type} model. The encoder must be a DINOv2.")
+            raise PanoOmniError(f"'{name}' is a {config.model_type} model. This encoder must be a DINOv2.")
         self._layers = layers
         self.dim: int = config.hidden_size
         self.patch_px: int = config.patch_size

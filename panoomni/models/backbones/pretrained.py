@@ -1,6 +1,9 @@
 """Loading a frozen Hugging Face network, whole or not at all."""
 
 import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import Any
 
@@ -10,7 +13,45 @@ from torch import Tensor
 from panoomni.errors import PanoOmniError
 
 DEFAULT_DETECTOR_2D = "facebook/detr-resnet-50"
+DEFAULT_PROMPTED_DETECTOR = "google/owlvit-base-patch32"
 DEFAULT_ENCODER = "facebook/dinov2-small"
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Gives `transformers`, quietened, and turns whatever goes wrong into one message."""
+    import transformers
+
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # what matters in its loading report is checked by `Pretrained`
+    transformers.logging.disable_progress_bar()
+    try:
+        yield transformers
+    except Exception as error:  # the hub, HTTP, JSON and safetensors layers share no base class
+        raise PanoOmniError(
+            f"Cannot load the pretrained model '{name}': {str(error).strip().partition(chr(10))[0]}\n"
+            "Check the name and the connection to huggingface.co. With no connection, copy ~/.cache/huggingface "
+            "from a machine that has the model, or give the path of a folder that holds it in place of the name."
+        ) from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+
+
+def _source(name: str) -> str:
+    return os.path.expanduser(name.strip())
+
+
+@cache
+def load_config(name: str) -> Any:
+    """The transformers config of the model `name`, which tells its kind before its weights are fetched."""
+    with _loading(name) as transformers:
+        return transformers.AutoConfig.from_pretrained(_source(name), trust_remote_code=False)
+
+
+def load_tokenizer(name: str) -> Any:
+    """The tokenizer of the model `name`."""
+    with _loading(name) as transformers:
+        return transformers.AutoTokenizer.from_pretrained(_source(name), trust_remote_code=False)
 
 
 class Pretrained:
@@ -20,30 +61,21 @@ class Pretrained:
     """
 
     def __init__(self, name: str, auto_class: str) -> None:
-        import transformers
-
-        verbosity = transformers.logging.get_verbosity()
-        transformers.logging.set_verbosity_error()  # what matters in its loading report is checked below
-        transformers.logging.disable_progress_bar()
-        try:
+        with _loading(name) as transformers:
             self.network, report = getattr(transformers, auto_class).from_pretrained(
-                name, use_safetensors=True, trust_remote_code=False, output_loading_info=True
+                _source(name), use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
-            self.processor = transformers.AutoImageProcessor.from_pretrained(name, trust_remote_code=False)
-        except Exception as error:  # the hub, HTTP, JSON and safetensors layers share no base class
-            raise PanoOmniError(
-                f"Cannot load the pretrained model '{name}': {str(error).strip().partition(chr(10))[0]}\n"
-                "Check the name and the connection to huggingface.co. With no connection, copy ~/.cache/huggingface "
-                "from a machine that has the model, or give the path of a folder that holds it in place of the name."
-            ) from error
-        finally:
-            transformers.logging.set_verbosity(verbosity)
-        if missing := sorted(report["missing_keys"]):
+            self.processor = transformers.AutoImageProcessor.from_pretrained(_source(name), trust_remote_code=False)
+        missing = sorted(report["missing_keys"])
+        if any(key.startswith("pooler.") for key in missing):  # a classifier's checkpoint has none, and none is read
+            self.network.pooler = None
+            missing = [key for key in missing if not key.startswith("pooler.")]
+        if missing:
             raise PanoOmniError(
                 f"The pretrained model '{name}' lacks {len(missing)} weights, such as {missing[0]}, which would be "
                 "random. Name a complete model of this kind."
             )
-        self.network.eval().requires_grad_(False)
+        self.network.float().eval().requires_grad_(False)
 
     @cached_property
     def digest(self) -> str:
@@ -53,14 +85,33 @@ class Pretrained:
             content.update(weight.float().contiguous().cpu().numpy().data)
         return content.hexdigest()
 
-    def normalise(self, pictures: Tensor) -> Tensor:
-        """RGB pictures (B, 3, H, W) from 0 to 1, as the network expects them. Moves the network to their device."""
+    @property
+    def fixed_size_px(self) -> tuple[int, int] | None:
+        """The height and width to which its processor brings every picture, if it does."""
+        size = getattr(self.processor, "size", None) or {}
+        return (size["height"], size["width"]) if size.get("height") and size.get("width") else None
+
+    def _follow(self, pictures: Tensor) -> None:
         if self.network.device != pictures.device:
             self.network.to(pictures.device)
-        if not self.processor.do_normalize:
+
+    def normalise(self, pictures: Tensor) -> Tensor:
+        """RGB pictures (B, 3, H, W) from 0 to 1, as the network expects them. Moves the network to their device."""
+        self._follow(pictures)
+        if timm := getattr(self.processor, "data_config", None):
+            statistics = [timm["mean"], timm["std"]]
+        elif getattr(self.processor, "do_normalize", False):
+            statistics = [self.processor.image_mean, self.processor.image_std]
+        else:
             return pictures
-        mean, std = pictures.new_tensor([self.processor.image_mean, self.processor.image_std])[..., None, None]
+        mean, std = pictures.new_tensor(statistics)[..., None, None]
         return (pictures - mean) / std
+
+    def process(self, pictures: Tensor) -> Tensor:
+        """Like `normalise`, but also resized and padded, by the model's own processor."""
+        self._follow(pictures)
+        arrays = (255 * pictures).round().clamp(0, 255).byte().permute(0, 2, 3, 1).cpu().numpy()
+        return self.processor(images=list(arrays), return_tensors="pt")["pixel_values"].to(pictures)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Pretrained":
         return self

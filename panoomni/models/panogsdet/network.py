@@ -12,6 +12,7 @@ from torch import Tensor
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import resize_wrapped, sample_nearest, sample_wrapped
+from panoomni.models.backbones.metric_depth import MetricDepth
 from panoomni.models.cache import FeatureCache
 from panoomni.models.network import Network, Spec
 from panoomni.models.panogsdet.depth import DepthNetwork, sphere_pictures
@@ -19,6 +20,7 @@ from panoomni.models.panogsdet.detector import GaussianDetector
 from panoomni.models.panogsdet.gaussians import Gaussians
 from panoomni.models.panogsdet.surface import floor_heights, is_known
 from panoomni.models.panogsdet.targets import RoomTargets
+from panoomni.models.panogsdet.view_depth import model_range
 from panoomni.models.structures import Detections, Panorama
 
 Ranges = Sequence[Tensor | None]
@@ -65,6 +67,9 @@ class PanoGSDetNetwork(Network):
         depth: The spec of a `DepthNetwork`.
         detector: The spec of a `GaussianDetector`. Its `feature_dim` is filled in.
         score_thr, nms_iou_thr, max_boxes: See `Network`.
+        depth_model: A Hugging Face metric depth model by hub name or folder. It gives the range in place of `depth`,
+            which still gives the features.
+        only_classes: Report these of the detector's classes alone, in this order.
     """
 
     method = "PanoGSDet"
@@ -78,12 +83,35 @@ class PanoGSDetNetwork(Network):
         score_thr: float = 0.01,
         nms_iou_thr: float = 0.25,
         max_boxes: int = 200,
+        depth_model: str | None = None,
+        only_classes: Sequence[str] = (),
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
         self.depth: DepthNetwork = self._build_part(build, "depth", depth)
         self.detector: GaussianDetector = self._build_part(
             build, "detector", detector, feature_dim=self.depth.feature_dim
         )
+        if unknown := [name for name in only_classes if name not in self.detector.classes]:
+            raise PanoOmniError(
+                f"PanoGSDet finds only what it was trained on, and not {', '.join(unknown)}. Choose from "
+                f"{', '.join(self.detector.classes)}, or use OmniAct3D, which takes any class."
+            )
+        self.only_classes = tuple(only_classes)
+        self.depth_model = MetricDepth(depth_model) if depth_model else None
+        # Left out when unused, so that earlier releases still read the file.
+        optional = {"depth_model": depth_model, "only_classes": list(only_classes)}
+        self.spec |= {key: value for key, value in optional.items() if value}
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        """Class names, in the order of the labels."""
+        return self.only_classes or self.detector.classes
+
+    def _reported(self, found: Detections) -> Detections:
+        if self.only_classes:
+            own = [self.classes.index(name) if name in self.classes else -1 for name in self.detector.classes]
+            found = replace(found, labels=found.labels.new_tensor(own)[found.labels])
+        return found[found.labels >= 0][: self.max_boxes]
 
     @torch.no_grad()
     def _inputs(
@@ -91,19 +119,22 @@ class PanoGSDetNetwork(Network):
     ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
         """The detector's range, colours and features; and the predicted range, which is 0 if all of it was given."""
         rows, predicts = self.detector.grid_rows, any(one is None for one in given)
-        if not self.depth.trained and (
-            predicts or (self.detector.uses_features and not self.depth.pretrained_features)
-        ):
+        decodes = predicts and self.depth_model is None
+        if not self.depth.trained and (decodes or (self.detector.uses_features and not self.depth.pretrained_features)):
             remedy = "give a depth map (--depth), or " if self.depth.pretrained_features else ""
             raise PanoOmniError(
                 f"The model's depth network is untrained: {remedy}train the stage 'depth', or set model.depth_from."
             )
         colours = sphere_pictures(panoramas, rows)
-        features = self.depth.encode(panoramas, cache) if predicts or self.detector.uses_features else colours
+        features = self.depth.encode(panoramas, cache) if decodes or self.detector.uses_features else colours
         predicted, ranges = colours.new_zeros(2, *colours[:, 0].shape)
         if predicts:
-            predicted, seen = self.depth.decode(features, panoramas), colours.amax(1) > 0
-            ranges = resize_wrapped(predicted[:, None], rows, 2 * rows)[:, 0] * seen
+            if self.depth_model is None:
+                predicted, seen = self.depth.decode(features, panoramas), colours.amax(1) > 0
+                ranges = resize_wrapped(predicted[:, None], rows, 2 * rows)[:, 0] * seen
+            else:
+                predicted = torch.stack([model_range(self.depth_model, one, cache) for one in panoramas])
+                ranges = torch.stack([_on_sphere(one, ERPCamera(), rows) for one in predicted])
             if anchor:
                 heights = ranges.new_tensor([one.camera.height_m or torch.nan for one in panoramas])
                 scales = (-heights / floor_heights(ranges)).nan_to_num(1)[:, None, None]
@@ -136,7 +167,7 @@ class PanoGSDetNetwork(Network):
             own = gaussians[gaussians.samples == index]
             source = partial(_on_panorama, predicted[index]) if range_m is None else partial(_resized, range_m)
             own = replace(own, samples=torch.zeros_like(own.samples))
-            rooms.append(Room(found[: self.max_boxes], own, partial(source, panorama)))
+            rooms.append(Room(self._reported(found), own, partial(source, panorama)))
         return rooms
 
     def forward(self, panorama: Panorama, range_m: Tensor | None = None) -> Detections:

@@ -1,7 +1,7 @@
 """The open detector, behind the frozen-detector interface."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any, Literal
 
@@ -15,17 +15,17 @@ from panoomni.geometry.boxes import boxes_to_states, states_to_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import region_share
 from panoomni.metrics.nuscenes import DISTANCES_M
-from panoomni.models.backbones.detector_2d import Detector2D
-from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.backbones.encoder import load_encoder
 from panoomni.models.backbones.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
 from panoomni.models.layers import mean_or_zero
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses, heading_logits
 from panoomni.models.omniact3d.matching import centre_error_m, match, state_error
 from panoomni.models.omniact3d.open_detector.box_head import BoxHead
+from panoomni.models.omniact3d.open_detector.finders import Finder, assign_finders, detector_names
 from panoomni.models.omniact3d.open_detector.lift import Lifted, blend_fits, lift
 from panoomni.models.omniact3d.open_detector.memory import erp_memory, memory_grid, perspective_memory
-from panoomni.models.omniact3d.open_detector.priors import DEFAULT_CLASSES, PriorTable, resolve_priors
+from panoomni.models.omniact3d.open_detector.priors import BUILT_IN, DEFAULT_CLASSES, PriorTable, resolve_priors
 from panoomni.models.omniact3d.open_detector.proposal_head import ProposalHead
 from panoomni.models.omniact3d.open_detector.proposals import (
     Proposals,
@@ -33,26 +33,25 @@ from panoomni.models.omniact3d.open_detector.proposals import (
     label_proposals,
     merge_duplicates,
 )
-from panoomni.models.omniact3d.open_detector.riders import find_riders
 from panoomni.models.omniact3d.open_detector.rings import detection_rings
 from panoomni.models.structures import Panorama, Targets
 
 Features = tuple[Proposals, Lifted]
 _ENCODINGS = {"memory": erp_memory, "view-memory": perspective_memory}
 _LEAST_WEIGHT = 0.01  # a rectangle that is cut short may rule out the true heading
-_RIDER, _RIDER_PARTS = -1, ("person", "bicycle", "motorcycle")
 
 
 @MODELS.register_module()
 class OpenDetector(FrozenDetector[Features]):
-    """A 2D detector on perspective views, lifted to 3D by geometry and corrected by a head that reads DINOv2.
+    """A 2D detector on perspective views, lifted to 3D by geometry and corrected by a head on frozen features.
 
     Args:
         classes: Class names, in the order of the labels.
-        priors: For any class, fields of `ClassPrior` that replace the built-in ones. A new class needs `size_m`.
-        detector_2d: A Hugging Face object detector by hub name or folder. With None, every class is learnt.
+        priors: For any class, fields of `ClassPrior` that replace the built-in ones. A learnt class needs `size_m`.
+        detector_2d: A Hugging Face object detector by hub name or folder, text-prompted or not. Of several, each
+            class goes to the first that has it. With None, every class is learnt.
         min_score_2d: Its boxes below this score are not lifted.
-        encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given.
+        encoder: An image backbone by hub name or folder, read after `encoder_layers` blocks if that is given.
         memory_columns: Tokens round the circle, fewer if the panorama would have more than `max_tokens`.
         query_dim: Channels of the queries.
         dropout: In the 3D head.
@@ -60,13 +59,14 @@ class OpenDetector(FrozenDetector[Features]):
             the detections and a jittered label for each object that they miss. Evaluation always uses detections.
         label_jitter: The noise on each edge of a jittered label, as a share of its size.
         riders: The class of people on bicycles and motorcycles, which the 2D detector then finds as pairs.
+        context_classes: Further classes, which help to locate the ground and are not reported.
     """
 
     def __init__(
         self,
         classes: Sequence[str] = DEFAULT_CLASSES,
         priors: Mapping[str, Mapping[str, Any]] | None = None,
-        detector_2d: str | None = DEFAULT_DETECTOR_2D,
+        detector_2d: str | Sequence[str] | None = DEFAULT_DETECTOR_2D,
         min_score_2d: float = 0.25,
         encoder: str = DEFAULT_ENCODER,
         encoder_layers: int | None = None,
@@ -77,44 +77,39 @@ class OpenDetector(FrozenDetector[Features]):
         train_proposals: Literal["detections", "labels", "both"] = "both",
         label_jitter: float = 0.04,
         riders: str | None = None,
+        context_classes: Sequence[str] = (),
     ) -> None:
         super().__init__()
         if train_proposals not in ("detections", "labels", "both"):
             raise PanoOmniError(f"train_proposals is '{train_proposals}'. Use 'detections', 'labels' or 'both'.")
-        self.classes, self.priors = tuple(classes), resolve_priors(classes, priors or {})
+        self.classes, self._all_classes = tuple(classes), (*classes, *context_classes)
+        self.priors = resolve_priors(self._all_classes, priors or {})
         self.memory_columns, self.max_tokens = memory_columns, max_tokens
         self.train_proposals, self.label_jitter, self.min_score_2d = train_proposals, label_jitter, min_score_2d
-        self.detector_2d = Detector2D(detector_2d) if detector_2d else None
-        self.encoder = DINOv2(encoder, encoder_layers)
+        sources = {name: prior.sources for name, prior in zip(self._all_classes, self.priors, strict=True)}
+        self.finders = assign_finders(detector_names(detector_2d), sources, riders)
+        self.encoder = load_encoder(encoder, encoder_layers)
         self.memory_dim, self.query_dim = self.encoder.dim, query_dim
-        self._class_of_source = self._map_sources()
-        known = self.detector_2d.label_ids if self.detector_2d else {}
-        self._rider_sources = [known[name] for name in _RIDER_PARTS if name in known]
-        if riders and (riders not in classes or len(self._rider_sources) < len(_RIDER_PARTS)):
-            raise PanoOmniError(f"`riders` needs '{riders}' among the classes, and a 2D detector of {_RIDER_PARTS}.")
-        if riders:
-            self._class_of_source[_RIDER] = classes.index(riders)
-        learnt = [index for index in range(len(classes)) if index not in self._class_of_source.values()]
+        found = {index for finder in self.finders for index in finder.class_of_id.values()}
+        learnt = [index for index in range(len(self._all_classes)) if index not in found]
+        self.learnt_classes = [self._all_classes[index] for index in learnt]
+        for name in self.learnt_classes:
+            if name not in BUILT_IN and "size_m" not in (priors or {}).get(name, {}):
+                raise PanoOmniError(
+                    f"The class '{name}' has no built-in size. Add priors={{'{name}': dict(size_m=(LENGTH, WIDTH, "
+                    "HEIGHT))} to model.detector in the config."
+                )
         self.proposal_head = ProposalHead(self.memory_dim, learnt) if learnt else None
         self.box_head = BoxHead(self.memory_dim, len(classes), query_dim, dropout)
 
     def resolve_spec(self, spec: Mapping[str, Any]) -> dict[str, Any]:
-        priors = {name: asdict(prior) for name, prior in zip(self.classes, self.priors, strict=True)}
-        return {**super().resolve_spec(spec), "priors": priors}
-
-    def _map_sources(self) -> dict[int, int]:
-        if self.detector_2d is None:
-            return {}
-        known = self.detector_2d.label_ids
-        pairs = list(enumerate(zip(self.classes, self.priors, strict=True)))
-        sources = {source.lower(): index for index, (_, prior) in pairs for source in prior.sources or ()}
-        sources |= {name: index for index, (name, prior) in pairs if prior.sources is None and name in known}
-        if unknown := sorted(set(sources) - set(known)):
-            raise PanoOmniError(
-                f"'{self.detector_2d.name}' has no class named {', '.join(unknown)}. In model.detector.priors, set "
-                f"`sources` to () to learn the class, or to some of: {', '.join(known)}."
-            )
-        return {known[source]: index for source, index in sources.items()}
+        priors = {name: asdict(prior) for name, prior in zip(self._all_classes, self.priors, strict=True)}
+        resolved = {**super().resolve_spec(spec), "priors": priors}
+        # Left out when unused, so that earlier releases still read the file.
+        for fields, key in [(resolved, "context_classes"), *((prior, "scale_spread") for prior in priors.values())]:
+            if not fields[key]:
+                del fields[key]
+        return resolved
 
     def _memory(self, kind: str, panorama: Panorama, cache: FeatureCache | None) -> Tensor:
         grid = memory_grid(panorama.camera, self.memory_columns, self.max_tokens)
@@ -131,8 +126,8 @@ class OpenDetector(FrozenDetector[Features]):
             .float()
         )
 
-    def _pretrained_proposals(self, detector: Detector2D, panorama: Panorama, cache: FeatureCache | None) -> Proposals:
-        rings = detection_rings(panorama.camera, panorama.image.shape[2])
+    def _pretrained_proposals(self, finder: Finder, panorama: Panorama, cache: FeatureCache | None) -> Proposals:
+        detector, rings = finder.detector, detection_rings(panorama.camera, panorama.image.shape[2])
         if cache is None:
             found = detect_in_rings(detector, panorama, rings)
         else:
@@ -140,17 +135,13 @@ class OpenDetector(FrozenDetector[Features]):
             key, device = (source.digest, detector.digest, rings), source.image.device
             stored = cache.recall("proposals", key, lambda: asdict(detect_in_rings(detector, source, rings)), device)
             found = Proposals(**stored).turned(-panorama.roll_rad)
-        if _RIDER in self._class_of_source:
-            found, riders = find_riders(found, *self._rider_sources)
-            found = Proposals.cat([found, replace(riders, labels=torch.full_like(riders.labels, _RIDER))])
-        labels = found.labels.new_tensor([self._class_of_source.get(source, -1) for source in found.labels.tolist()])
-        return replace(found, labels=labels)[(labels >= 0) & (found.scores >= self.min_score_2d)]
+        found = finder.relabel(found)
+        return found[found.scores >= self.min_score_2d]
 
     def _detections(self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None) -> Proposals:
         none = memory.new_zeros(0, 4)
         found = [Proposals.whole(none[:, :2], none, none[:, 0], none[:, 0].long())]
-        if self.detector_2d is not None and self._class_of_source:
-            found.append(self._pretrained_proposals(self.detector_2d, panorama, cache))
+        found += [self._pretrained_proposals(finder, panorama, cache) for finder in self.finders]
         if self.proposal_head is not None and self.trained:
             found.append(self.proposal_head.propose(memory, panorama.camera))
         return merge_duplicates(Proposals.cat(found))
@@ -171,7 +162,9 @@ class OpenDetector(FrozenDetector[Features]):
                 found = self._detections(panorama, memory, cache)
                 _, seen = match(found.regions, found.scores, found.labels, targets)
                 proposals = Proposals.cat([found, proposals[proposals.from_labels.index_fill(0, seen, False)]])
-        return (proposals, lift(proposals, priors[proposals.labels], panorama.camera.height_m)), memory
+        lifted = lift(proposals, priors[proposals.labels], panorama.camera.height_m)
+        reported = proposals.labels < len(self.classes)
+        return (proposals[reported], lifted[reported]), memory
 
     def decode(self, features: Features, memory: Tensor, camera: ERPCamera) -> Hypotheses:
         proposals, lifted = features

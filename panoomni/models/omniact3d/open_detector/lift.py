@@ -67,9 +67,13 @@ def _hidden_edges(proposals: Proposals) -> Tensor:
 class _Fit:
     """Weighted least squares on states (N, headings, trials, 7), whose last entry stays fixed."""
 
-    def __init__(self, proposals: Proposals, priors: PriorTable) -> None:
+    def __init__(self, proposals: Proposals, priors: PriorTable, level_m: Tensor) -> None:
         self.axes, self.windows = proposals.axes[:, None, None], proposals.windows[:, None, None]
         self.priors = priors
+        # Sizes that share a factor: errors along that direction count for less.
+        steepness = (1 / priors.spreads).norm(dim=-1, keepdim=True)
+        self.shared = (1 / priors.spreads / steepness)[:, None, None]
+        self.forgiven = (1 - (1 + (priors.scale_spreads[:, None] * steepness) ** 2).rsqrt())[:, None, None]
         spans = proposals.spans_rad
         noise = spans.repeat_interleave(2, -1) * spans.new_tensor(EDGE_NOISE_SHARE) + EDGE_NOISE_RAD
         hidden = _hidden_edges(proposals)
@@ -82,7 +86,12 @@ class _Fit:
         lon, lat = points_to_angles(centre)
         length, width, height = priors.log_sizes.exp().T
         rho = height / spans[:, 1] * lat.cos() + (length + width) / 4
-        start = torch.cat([torch.stack([rho.log(), lon, lat, *priors.log_sizes.T], -1), lon[:, None]], -1)
+        # An object of any size starts at the size that puts it on the ground.
+        drop_m = rho * lat.tan() - height / 2
+        loose = (priors.scale_spreads > 0) & priors.grounded & (drop_m < 0)
+        log_scale = torch.where(loose, (level_m / drop_m).clamp(0.05, 10).log(), 0)
+        log_sizes = priors.log_sizes.T + log_scale
+        start = torch.cat([torch.stack([rho.log() + log_scale, lon, lat, *log_sizes], -1), lon[:, None]], -1)
         self.states = start[:, None, None].repeat(1, HEADINGS, 1, 1)
         self.states[..., 0, 6] = torch.arange(HEADINGS, device=lon.device) * math.tau / HEADINGS
 
@@ -103,6 +112,7 @@ class _Fit:
         across, up = self._angles(boxes, touching)
         excess = (torch.cat([across[..., :2], up[..., 2:]], -1) - self.windows) * self.edge_scale
         sizes = (states[..., 3:6] - self.priors.log_sizes[:, None, None]) / self.priors.spreads[:, None, None]
+        sizes = sizes - self.forgiven * self.shared * (sizes * self.shared).sum(-1, keepdim=True)
         ground = (boxes[..., 2] - boxes[..., 5] / 2 - ground_m[:, None, None]) * (
             self.priors.grounded / ground_noise_m
         )[:, None, None]
@@ -168,14 +178,15 @@ def lift(proposals: Proposals, priors: PriorTable, camera_height_m: float | None
     height_m, height_noise_m = (
         (camera_height_m, 0.0) if camera_height_m else (USUAL_CAMERA_HEIGHT_M, CAMERA_HEIGHT_NOISE_M)
     )
-    fit, level_m = _Fit(proposals, priors), priors.kerbs_m - height_m
+    level_m = priors.kerbs_m - height_m
+    fit = _Fit(proposals, priors, level_m)
     loose_m = FIRST_GROUND_NOISE_M + height_noise_m + FIRST_GROUND_SLOPE * fit.states[:, 0, 0, 0].exp()
     first = _summarise(*fit.solve(FIRST_STEPS, level_m, loose_m), proposals, priors)
     boxes = states_to_boxes(first.states)
     bottoms_m = boxes[:, 2] - boxes[:, 5] / 2
     variances = (bottoms_m * first.log_range_spreads) ** 2 + (fit.bottom_noise_rad * boxes[:, :3].norm(dim=-1)) ** 2
     variances += priors.kerbs_m**2
-    trust = (priors.grounded * proposals.scores**_TRUST_POWER).clamp(min=1e-8)
+    trust = (priors.grounded * (priors.scale_spreads == 0) * proposals.scores**_TRUST_POWER).clamp(min=1e-8)
     rises_m, spreads_m = ground_from_others(boxes[:, :2], bottoms_m - level_m, variances / trust, height_noise_m)
     spreads_m = spreads_m.hypot(priors.kerbs_m)
     second = _summarise(*fit.solve(SECOND_STEPS, level_m + rises_m, spreads_m), proposals, priors)

@@ -1,4 +1,4 @@
-"""The geometry memory: DINOv2 tokens on the panorama's grid."""
+"""The geometry memory: the encoder's tokens on the panorama's grid."""
 
 import math
 
@@ -9,7 +9,7 @@ from torch import Tensor
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import resize
 from panoomni.geometry.views import to_view_frame
-from panoomni.models.backbones.dinov2 import DINOv2
+from panoomni.models.backbones.encoder import Encoder
 from panoomni.models.cache import ROLL_STEPS
 from panoomni.models.omniact3d.open_detector.rings import Ring
 from panoomni.models.structures import Panorama
@@ -24,7 +24,7 @@ def memory_grid(camera: ERPCamera, max_columns: int, max_tokens: int) -> tuple[i
     return max(round(columns / camera.aspect), 1), columns
 
 
-def erp_memory(encoder: DINOv2, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
+def erp_memory(encoder: Encoder, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
     """Features (dim, rows, columns) of the panorama taken as one picture, distortion and all."""
     rows, columns = grid
     return encoder(resize(panorama.pixels, rows * encoder.patch_px, columns * encoder.patch_px)[None])[1][0]
@@ -40,7 +40,7 @@ def _covering_rings(camera: ERPCamera, columns: int, patch_px: int) -> list[Ring
     return [Ring(_VIEWS_PER_RING, pitch, columns * patch_px / math.tau, (height, width)) for pitch in pitches_deg]
 
 
-def perspective_memory(encoder: DINOv2, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
+def perspective_memory(encoder: Encoder, panorama: Panorama, grid: tuple[int, int]) -> Tensor:
     """Features (dim, rows, columns) of perspective views, each token taken from the view that faces it best.
 
     The head learns on these, so that it is a perspective-trained detector like the paper's.

@@ -40,6 +40,7 @@ class ClassPrior:
         aligned: Whether it usually lines up with the street or the walls.
         faces_camera: A 2D box does not tell front from back. Furniture faces into the room, and traffic away.
         kerb_m: How far above the road it usually stands, give or take as much again.
+        scale_spread: The standard deviation of the logarithm of a factor that all three sizes share.
     """
 
     size_m: tuple[float, float, float]
@@ -50,6 +51,7 @@ class ClassPrior:
     aligned: bool = False
     faces_camera: bool = False
     kerb_m: float = 0.0
+    scale_spread: float = 0.0
 
 
 _vehicle = partial(ClassPrior, aligned=True)
@@ -72,10 +74,12 @@ BUILT_IN = {
     "tv": _furniture((0.08, 1.0, 0.6), (0.3, 0.25, 0.25), ("tv",), grounded=False),
 }
 DEFAULT_CLASSES = tuple(name for name, prior in BUILT_IN.items() if prior.sources)
+# Anything from a bucket to a lorry. It says so little that the range comes from where the object meets the ground.
+ANY_SIZE = ClassPrior((1.0, 1.0, 1.0), (0.3, 0.3, 0.6), outline="round", scale_spread=1.0)
 
 
 def resolve_priors(classes: Sequence[str], overrides: Mapping[str, Mapping[str, Any]]) -> list[ClassPrior]:
-    """The prior of each class: the built-in one, with the fields that `overrides` gives for its name."""
+    """The prior of each class: the built-in one or `ANY_SIZE`, with the fields that `overrides` gives for it."""
     if unknown := sorted(set(overrides) - set(classes)):
         raise PanoOmniError(f"`priors` names {unknown}, which are not among the model's classes {list(classes)}.")
     priors = []
@@ -83,12 +87,10 @@ def resolve_priors(classes: Sequence[str], overrides: Mapping[str, Mapping[str, 
         given = dict(overrides.get(name, {}))
         if isinstance(given.get("sources"), str):
             given["sources"] = (given["sources"],)
-        if name not in BUILT_IN and "size_m" not in given:
-            raise PanoOmniError(
-                f"The class '{name}' has no built-in size. Add priors={{'{name}': dict(size_m=(LENGTH, WIDTH, "
-                "HEIGHT))} to model.detector in the config."
-            )
-        priors.append(replace(BUILT_IN[name], **given) if name in BUILT_IN else ClassPrior(**given))
+        if name not in BUILT_IN and "size_m" in given:
+            priors.append(ClassPrior(**given))
+        else:
+            priors.append(replace(BUILT_IN.get(name, ANY_SIZE), **given))
     return priors
 
 
@@ -103,6 +105,7 @@ class PriorTable(Rows):
     aligned: Tensor
     faces_camera: Tensor
     kerbs_m: Tensor
+    scale_spreads: Tensor
 
     @classmethod
     def of(cls, priors: Sequence[ClassPrior], device: torch.device) -> "PriorTable":
@@ -120,4 +123,5 @@ class PriorTable(Rows):
             aligned,
             faces_camera,
             halves.new_tensor([prior.kerb_m for prior in priors]),
+            halves.new_tensor([prior.scale_spread for prior in priors]),
         )

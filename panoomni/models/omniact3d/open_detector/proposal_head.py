@@ -20,6 +20,12 @@ _MIN_SCORE, _MAX_PROPOSALS = 0.1, 100
 _PRIOR_LOGIT = -4.0
 
 
+def select_classes(output_weight: Tensor, order: Sequence[int]) -> Tensor:
+    """The weight or bias of a `ProposalHead`'s last convolution, for its classes in another `order`."""
+    maps = output_weight.unflatten(0, (-1, _UPSAMPLING**2))
+    return torch.cat([maps[:6], maps[6:][list(order)]]).flatten(0, 1)
+
+
 class ProposalHead(nn.Module):
     """Finds each object's middle as a heat-map peak, with its four edges in a view aimed at that middle.
 
