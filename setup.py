@@ -15,8 +15,9 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=find_packages(include=["panoomni", "panoomni.*"]),
-    package_data={"panoomni": ["py.typed", "assets/*"]},
+    packages=[*find_packages(include=["panoomni", "panoomni.*"]), "panoomni.configs"],
+    package_dir={"panoomni.configs": "configs"},
+    package_data={"panoomni": ["py.typed", "assets/*"], "panoomni.configs": ["**/*.py", "**/*.yml", "**/*.md"]},
     install_requires=[
         "filelock",
         "mmengine>=0.10.4",

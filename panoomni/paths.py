@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 ASSETS = Path(__file__).parent / "assets"
+# In a wheel they lie within the package, and in a checkout beside it.
+CONFIGS = ASSETS.with_name("configs") if ASSETS.with_name("configs").is_dir() else ASSETS.parents[1] / "configs"
 SAMPLE_PANORAMA = ASSETS / "hotel_room.jpg"
 
 

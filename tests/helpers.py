@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -114,6 +115,20 @@ def fit(module, losses, steps, lr=3e-3):
         optimiser.step()
         schedule.step()
     module.eval()
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+
+
+def run_page(page, folder, env=(), then=""):
+    """What the commands on a page of the docs print, with no display."""
+    env = {key: value for key, value in os.environ.items() if key != "DISPLAY"} | dict(env)
+    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
+    script = "".join(blocks(page, "bash")) + then
+    run = subprocess.run(["bash", "-ec", script], cwd=folder, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-3000:]
+    return run.stdout
 
 
 def launch(script, *arguments, folder, gpus=False):

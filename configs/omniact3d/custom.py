@@ -7,8 +7,8 @@ _base_ = [
 ]
 work_dir = "work_dirs/omniact3d_custom"
 
-from_labels = True  # the classes and their sizes
 model = dict(
+    from_labels=True,  # the classes and their sizes
     detector=dict(dropout=0.1),
     erga=dict(bottleneck=64),
     varc=dict(hidden_dim=128, dropout=0.3, hard_direction=False),

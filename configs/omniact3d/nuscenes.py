@@ -7,5 +7,7 @@ _base_ = [
 ]
 work_dir = "work_dirs/omniact3d_nuscenes"
 
-from_labels = True  # each class's size
-model = dict(detector=dict(classes=_base_.class_names))
+model = dict(
+    from_labels=True,  # each class's size
+    detector=dict(classes=_base_.class_names),
+)

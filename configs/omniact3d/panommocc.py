@@ -7,8 +7,8 @@ _base_ = [
 ]
 work_dir = "work_dirs/omniact3d_panommocc"
 
-from_labels = True  # each class's size
 model = dict(
+    from_labels=True,  # each class's size
     detector=dict(
         classes=_base_.class_names,
         priors=dict(vehicle=dict(sources=["car", "truck", "bus"], outline="car", aligned=True)),

@@ -50,8 +50,19 @@ train_dataloader = dict(
         ignore_keys=["dataset", "info_file"],
     ),
 )
+test_dataloader = dict(
+    num_workers=0,
+    dataset=dict(
+        metainfo=dataset["metainfo"],
+        absent_classes=class_names,
+        remedy=dataset["remedy"],
+        data_root="data/rendered-streets",
+        ann_file="rendered-streets_infos_val.pkl",
+    ),
+)
 del dataset
-val_cfg = val_dataloader = val_evaluator = test_cfg = test_dataloader = test_evaluator = None
+val_cfg = val_dataloader = val_evaluator = None
+test_evaluator = dict(max_range_m=40)
 
 stages = dict(_delete_=True, aghe=dict())
 train_cfg = dict(max_epochs=12)

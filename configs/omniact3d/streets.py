@@ -7,8 +7,8 @@ _base_ = [
 ]
 work_dir = "work_dirs/omniact3d_streets"
 
-from_labels = True  # rendered cars are measured over their mirrors
 model = dict(
+    from_labels=True,  # rendered cars are measured over their mirrors
     detector=dict(classes=_base_.class_names, riders="cyclist", min_score_2d=0.5, dropout=0.1),
     erga=dict(bottleneck=64),
     varc=dict(hidden_dim=128, dropout=0.1, hard_direction=False),

@@ -7,8 +7,8 @@ _base_ = [
 ]
 work_dir = "work_dirs/panogsdet_custom"
 
-from_labels = True  # the classes
 model = dict(
+    from_labels=True,  # the classes
     depth=dict(token_rows=20, hidden_dim=128),
     detector=dict(grid_rows=72, voxel_m=0.12, face_px=36, dim=48, head_dim=64),
     depth_from="panogsdet",

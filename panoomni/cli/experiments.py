@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from panoomni.errors import PanoOmniError
+from panoomni.paths import CONFIGS
 
 
 def _add_shared_flags(parser: argparse.ArgumentParser) -> None:
@@ -52,9 +53,11 @@ def _sets(settings: object, dotted_key: str) -> bool:
 
 
 def load_config(path: Path, overrides: Sequence[str]) -> Any:
-    """The mmengine config at `path`, with KEY=VALUE `overrides`."""
-    if not path.is_file():
-        raise PanoOmniError(f"The config {path} does not exist. Check the path.")
+    """The mmengine config at `path`, with KEY=VALUE `overrides`. A path that is not there may name one of ours."""
+    ours = CONFIGS.joinpath(*path.parts[path.parts[:1] == ("configs",) :])
+    if not path.is_file() and not ours.is_file():
+        raise PanoOmniError(f"The config {path} does not exist. Check the path. Ours are in {CONFIGS}.")
+    path = path if path.is_file() else ours
     try:
         importlib.import_module("mmdet3d.structures")
     except (ImportError, AssertionError) as error:  # the packages assert each other's versions

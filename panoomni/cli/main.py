@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import convert, detect, experiments, report, stack
+from panoomni.cli import cache, configs, convert, detect, experiments, report, stack
 from panoomni.errors import PanoOmniError
 
 
@@ -19,6 +19,8 @@ def build_parser() -> argparse.ArgumentParser:
         ("setup", "install the mmdet3d stack, which training needs", stack.configure_setup),
         ("doctor", "say what works here, and the remedy for what does not", stack.configure_doctor),
         ("convert", "make a dataset's info files", convert.configure),
+        ("cache", "compute features in a separate environment", cache.configure),
+        ("configs", "print the folder of the installed configs, to inherit from", configs.configure),
         ("train", "train a config", experiments.configure_train),
         ("test", "evaluate a checkpoint", experiments.configure_test),
         ("report", "compare tested runs in tables and plots", report.configure),

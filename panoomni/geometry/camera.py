@@ -1,6 +1,7 @@
 """The equirectangular camera: the only place that maps between the image and directions."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -77,6 +78,28 @@ class ERPCamera:
     def pixel_rays(self, height: int, width: int, device: torch.device | None = None) -> Tensor:
         """Unit rays (height, width, 3) through every pixel centre."""
         return angles_to_rays(*self.pixel_angles(height, width, device))
+
+
+def camera_for(
+    name: str,
+    size_px: Sequence[int],
+    lat_range_deg: Sequence[float] | None,
+    height_m: float | None,
+    setting: str = "--lat-range {:.4g} {:.4g}",
+) -> ERPCamera:
+    """The camera of the picture `name`, of (height, width) pixels. Only a 2:1 picture can do without its latitudes.
+
+    `setting` shows, in the message, how the caller's user would give them.
+    """
+    camera, (height, width) = ERPCamera(*(lat_range_deg or (-90.0, 90.0)), height_m), size_px
+    if lat_range_deg is None and not camera.has_square_pixels(height, width):
+        half_deg = min(180 * height / width, 90)
+        example = setting.format(-half_deg, half_deg)
+        raise PanoOmniError(
+            f"{name} is {width} x {height}, not 2:1, so its field of view is unknown. If it is a full circle, give the "
+            f"latitudes of its bottom and top edges, such as {example} for a centred horizon."
+        )
+    return camera
 
 
 def in_view(uv: Tensor) -> Tensor:

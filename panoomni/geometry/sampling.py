@@ -11,7 +11,8 @@ from panoomni.geometry.camera import ERPCamera, in_view
 
 def wrap_columns(maps: Tensor, columns: int) -> Tensor:
     """Extend maps (..., H, W) on each side with `columns` columns from the other side."""
-    return torch.cat([maps[..., -columns:], maps, maps[..., :columns]], -1) if columns else maps
+    turns = maps if columns <= maps.shape[-1] else maps.tile(math.ceil(columns / maps.shape[-1]))
+    return torch.cat([turns[..., -columns:], maps, turns[..., :columns]], -1) if columns else maps
 
 
 def sample_wrapped(image: Tensor, uv: Tensor) -> Tensor:

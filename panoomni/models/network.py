@@ -1,6 +1,6 @@
 """What the two methods' networks have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, ClassVar
 
 from torch import nn
@@ -8,6 +8,13 @@ from torch import nn
 from panoomni.errors import PanoOmniError
 
 Spec = Mapping[str, Any]
+
+
+def check_part(name: str, parts: Collection[str]) -> str:
+    """`name`, if it is one of a model's `parts`."""
+    if name not in parts:
+        raise PanoOmniError(f"The model has no '{name}' to train, only {', '.join(parts)}. Set stages.{name} to None.")
+    return name
 
 
 class Network(nn.Module):
@@ -21,12 +28,14 @@ class Network(nn.Module):
     Attributes:
         method: Its name in a model file.
         confident_score: The least score that `panoomni detect` reports by default.
+        has_fronts: Whether a box's yaw tells its front from its back.
         spec: The arguments that rebuild it, with all defaults written out.
         detector: The part that knows the classes.
     """
 
     method: ClassVar[str]
     confident_score: ClassVar[float]
+    has_fronts: ClassVar[bool] = False
     detector: Any
 
     def __init__(self, score_thr: float, nms_iou_thr: float, max_boxes: int) -> None:
@@ -49,8 +58,4 @@ class Network(nn.Module):
     def part(self, name: str) -> nn.Module:
         """The part that the stage `name` trains."""
         parts = dict(self.named_children())
-        if name not in parts:
-            raise PanoOmniError(
-                f"The model has no '{name}' to train, only {', '.join(parts)}. Set stages.{name} to None."
-            )
-        return parts[name]
+        return parts[check_part(name, parts)]

@@ -9,7 +9,9 @@ from panoomni.plugin.datasets import (
     Structured3DDataset,
 )
 from panoomni.plugin.detectors import ERPDataPreprocessor
+from panoomni.plugin.hosts import ERGARayNeck, OmniAct3DWrapper, wrap_convolutions
 from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric
+from panoomni.plugin.inferencer import ERPDet3DInferencer
 from panoomni.plugin.metrics import PanoNuScenesMetric
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.panogsdet import PanoGSDet
@@ -21,6 +23,7 @@ from panoomni.plugin.transforms import (
     ERPRandomBlackout,
     ERPRandomMirror,
     ERPRandomRoll,
+    ERPResize,
     LoadERPImage,
     LoadERPMaps,
     PackERPInputs,
@@ -28,16 +31,20 @@ from panoomni.plugin.transforms import (
 from panoomni.plugin.visualizer import ERPVisualizer
 
 __all__ = [
+    "ERGARayNeck",
     "ERPColourJitter",
     "ERPDataPreprocessor",
     "ERPDataset",
+    "ERPDet3DInferencer",
     "ERPRandomBlackout",
     "ERPRandomMirror",
     "ERPRandomRoll",
+    "ERPResize",
     "ERPVisualizer",
     "LoadERPImage",
     "LoadERPMaps",
     "OmniAct3D",
+    "OmniAct3DWrapper",
     "PackERPInputs",
     "PanoDepthMetric",
     "PanoGSDet",
@@ -51,4 +58,5 @@ __all__ = [
     "SpheriverseDataset",
     "StagedRunner",
     "Structured3DDataset",
+    "wrap_convolutions",
 ]

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from panoomni.cli.experiments import load_config
 from panoomni.plugin.datasets import innermost_dataset
-from panoomni.plugin.samples import from_lidar_boxes
+from panoomni.plugin.samples import from_boxes_3d
 from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import IGNORED_COLOUR, PALETTE, Mark
 
@@ -47,8 +47,8 @@ def _run(args: argparse.Namespace) -> int:
     for index in tqdm(indices.astype(int).tolist(), unit="panorama"):
         packed = dataset[index]
         sample, truth = packed["data_samples"], packed["data_samples"].gt_instances_3d
-        marks = [Mark(box, IGNORED_COLOUR) for box in from_lidar_boxes(sample.ignored_instances.bboxes_3d)]
-        for box, label in zip(from_lidar_boxes(truth.bboxes_3d), truth.labels_3d.tolist(), strict=True):
+        marks = [Mark(box, IGNORED_COLOUR) for box in from_boxes_3d(sample.ignored_instances.bboxes_3d)]
+        for box, label in zip(from_boxes_3d(truth.bboxes_3d), truth.labels_3d.tolist(), strict=True):
             marks.append(Mark(box, PALETTE[label % len(PALETTE)], sample.classes[label]))
         figure = draw_figure(packed["inputs"]["img"].flip(0).permute(1, 2, 0).numpy(), sample.erp_camera, marks)
         save_figure(figure, args.output_dir / f"{index:05}_{quote(sample.token, safe='')[-150:]}.png")

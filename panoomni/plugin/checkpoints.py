@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -47,6 +48,34 @@ def keeps_settings(stored: Any, own: Any) -> bool:
     return stored == own
 
 
+def stored_spec(checkpoint: dict[str, Any], path: str | Path) -> dict[str, Any]:
+    """The spec of the network in a checkpoint that was read from `path`."""
+    if "spec" not in checkpoint["meta"]["panoomni"]:
+        raise PanoOmniError(f"{path} holds a stock mmdet3d detector. Use the config that is saved in its work_dir.")
+    return checkpoint["meta"]["panoomni"]["spec"]
+
+
+def compare_specs(stored: dict[str, Any], network: Network, parts: Collection[str], path: str, remedy: str) -> None:
+    """Refuse the file `path` if its classes are not the network's. Warn of other settings of `parts` that differ."""
+    own = json.loads(json.dumps(network.spec))
+    theirs, ours = stored["detector"]["classes"], own["detector"]["classes"]
+    if theirs != ours and set(parts) != {"depth"}:
+        raise PanoOmniError(f"{path} has the classes {theirs}, but the config has {ours}. {remedy}")
+    for part in parts:
+        for key, value in stored.get(part, {}).items():
+            if not keeps_settings(value, wanted := own[part].get(key)):
+                message = f"{path} was trained with model.{part}.{key}={value!r}, unlike this config's {wanted!r}."
+                print_log(message, "current", logging.WARNING)
+
+
+def load_whole(detector: Any, checkpoint: dict[str, Any], path: str) -> None:
+    """Load every weight of a `StagedDetector` from the checkpoint that was read from `path`, or refuse."""
+    remedy = "Use the config that it was trained with, which is saved in its work_dir."
+    compare_specs(stored_spec(checkpoint, path), detector.network, detector.part_names, path, remedy)
+    check_weights(detector, checkpoint["state_dict"], path, remedy)
+    detector.load_state_dict(checkpoint["state_dict"])
+
+
 def _load_trained(network: Network, name: str, weights: dict[str, Any], path: str, setting: str) -> None:
     remedy = f"Give {setting} a file whose part '{name}' is of this config's type and size, and is trained."
     check_weights(network.part(name), weights, path, remedy)
@@ -60,12 +89,7 @@ def load_part(network: Network, name: str, path: str, setting: str) -> None:
     """Load the part `name` alone from a checkpoint or model file, which the config's `setting` named."""
     network.part(name)
     checkpoint, prefix = read_checkpoint(path), f"network.{name}."
-    spec, own = checkpoint["meta"]["panoomni"]["spec"], json.loads(json.dumps(network.spec))
-    if name != "depth" and (classes := spec["detector"]["classes"]) != own["detector"]["classes"]:
-        raise PanoOmniError(f"{path} has the classes {classes}. Give {setting} a file with this config's.")
-    for key, value in spec.get(name, {}).items():
-        if not keeps_settings(value, wanted := own[name].get(key)):
-            print_log(f"{path} has model.{name}.{key}={value!r}, not {wanted!r}.", "current", logging.WARNING)
+    compare_specs(stored_spec(checkpoint, path), network, [name], path, f"Give {setting} a file with this config's.")
     weights = {key.removeprefix(prefix): one for key, one in checkpoint["state_dict"].items() if key.startswith(prefix)}
     _load_trained(network, name, weights, path, setting)
 

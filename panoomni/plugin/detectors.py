@@ -1,5 +1,6 @@
 """What the mmdet3d detectors share."""
 
+import json
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from panoomni.models.network import Network
 from panoomni.models.structures import Panorama
 
 Inputs = Mapping[str, Sequence[Tensor]]
+_FROM_LABELS = ("classes", "priors")
 
 
 @MODELS.register_module()
@@ -29,12 +31,18 @@ class ERPDataPreprocessor(BaseDataPreprocessor):
         return {"inputs": {"imgs": images}, "data_samples": data.get("data_samples")}
 
 
+def _note_spec(detector: "StagedDetector", _: Any, __: str, metadata: dict[str, Any]) -> None:
+    metadata["spec"] = json.dumps(detector.network.spec)  # a checkpoint's own `meta` never reaches the model
+
+
 class StagedDetector(Base3DDetector):
     """A `Network` as a detector, of which one part trains at a time.
 
     Args:
         train_cfg: `stage` names the part that trains. `StagedRunner` sets it.
         cache: The arguments of a `FeatureCache`, or None for no cache.
+        from_labels: The classes and sizes are not the config's. A runner writes them out before it builds the model.
+            Built with no runner, as by `init_model`, the model takes them from the checkpoint that it loads.
 
     Attributes:
         ready_parts: Parts that need no training as configured, whose stages are passed over unless asked for.
@@ -49,14 +57,38 @@ class StagedDetector(Base3DDetector):
         cache: Mapping[str, Any] | None = None,
         data_preprocessor: Mapping[str, Any] | None = None,
         init_cfg: Mapping[str, Any] | None = None,
+        from_labels: bool = False,
     ) -> None:
         super().__init__(data_preprocessor or {"type": "ERPDataPreprocessor"}, init_cfg)
-        self.network = network
+        self.network, self.from_labels = network, from_labels
+        self._register_state_dict_hook(_note_spec)
         self.cache = None if cache is None else FeatureCache(**cache)
         self.stage: str | None = (train_cfg or {}).get("stage")
         if self.stage is not None:
             self.network.requires_grad_(False)
             self.network.part(self.stage).requires_grad_(True)
+
+    @property
+    def part_names(self) -> list[str]:
+        """The parts, in the order in which they train."""
+        return list(dict(self.network.named_children()))
+
+    def _load_from_state_dict(self, state_dict: Any, prefix: str, metadata: Mapping[str, Any], *args: Any) -> None:
+        if self.from_labels and "spec" in metadata:
+            measured = json.loads(metadata["spec"])["detector"]
+            spec = dict(self.network.spec)
+            spec["detector"] = spec["detector"] | {key: measured[key] for key in _FROM_LABELS if key in measured}
+            if "aghe" in spec:
+                spec["aghe"] = spec["aghe"] | {"num_classes": len(measured["classes"])}
+            build: Any = type(self.network)
+            self.network, self.from_labels = build(MODELS.build, **spec).train(self.training), False
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
+
+    def add_pred_to_datasample(self, samples: Sequence[Det3DDataSample], *args: Any) -> Sequence[Det3DDataSample]:
+        """The samples with predictions, and with `has_fronts` for whatever draws them."""
+        for sample in samples:
+            sample.set_metainfo({"has_fronts": self.network.has_fronts})
+        return super().add_pred_to_datasample(samples, *args)
 
     def train(self, mode: bool = True) -> "StagedDetector":
         """Only the stage's part leaves eval mode, so that the frozen ones act as they will at test time."""
@@ -66,6 +98,11 @@ class StagedDetector(Base3DDetector):
         return self
 
     def _panoramas(self, inputs: Inputs, samples: Sequence[Det3DDataSample] | None) -> list[Panorama]:
+        if self.from_labels:
+            raise PanoOmniError(
+                "This config takes its classes from the labels, and no checkpoint has brought them. Use the config "
+                "that training saved in its work_dir, which has them written out."
+            )
         if not samples:
             return [Panorama(image, ERPCamera()) for image in inputs["imgs"]]
         for sample in samples:

@@ -1,7 +1,8 @@
-"""`from_labels = True` in a config: the detector's classes and their sizes come from the training labels."""
+"""`from_labels` in a config: the detector's classes and their sizes come from the training labels."""
 
 import copy
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from mmdet3d.registry import DATASETS, MODELS
@@ -10,8 +11,20 @@ from panoomni.data.class_sizes import measure_classes
 from panoomni.data.infos import read_infos
 from panoomni.errors import PanoOmniError
 from panoomni.models.omniact3d.open_detector.priors import BUILT_IN
-from panoomni.plugin.checkpoints import read_checkpoint
+from panoomni.plugin.checkpoints import read_checkpoint, stored_spec
 from panoomni.plugin.datasets import innermost_dataset
+
+
+def _takes_priors(detector: Mapping[str, Any]) -> bool:
+    return "priors" in inspect.signature(MODELS.get(detector["type"]) or object).parameters
+
+
+def with_stand_ins(detector: Mapping[str, Any]) -> Mapping[str, Any]:
+    """A detector's config that can be built before its classes and their sizes are known."""
+    given = detector.get("priors") or {}
+    classes = detector.get("classes") or list(dict.fromkeys([*BUILT_IN, *given]))
+    priors = {name: {"size_m": (1, 1, 1), **given.get(name, {})} for name in classes}
+    return {**detector, "classes": classes} | ({"priors": priors} if _takes_priors(detector) else {})
 
 
 def resolve_from_labels(cfg: Any) -> Any:
@@ -19,13 +32,13 @@ def resolve_from_labels(cfg: Any) -> Any:
 
     A checkpoint in `load_from` brings its own, so that testing needs no training data.
     """
-    if not cfg.get("from_labels"):
-        return cfg
     cfg = copy.deepcopy(cfg)
+    if not cfg.pop("from_labels", cfg.model.pop("from_labels", False)):
+        return cfg
     detector, given = cfg.model.detector, cfg.model.detector.get("priors") or {}
-    takes_priors = "priors" in inspect.signature(MODELS.get(detector.type) or object).parameters
+    takes_priors = _takes_priors(detector)
     if cfg.get("load_from"):
-        trained = read_checkpoint(cfg.load_from)["meta"]["panoomni"]["spec"]["detector"]
+        trained = stored_spec(read_checkpoint(cfg.load_from), cfg.load_from)["detector"]
         classes, found = detector.get("classes") or trained["classes"], trained.get("priors") or {}
     else:
         dataset = DATASETS.build({**innermost_dataset(cfg.train_dataloader), "lazy_init": True, "pipeline": []})
@@ -45,5 +58,4 @@ def resolve_from_labels(cfg: Any) -> Any:
         if loader := cfg.get(f"{name}_dataloader"):
             settings = innermost_dataset(loader)
             settings["metainfo"] = {"classes": list(classes), **(settings.get("metainfo") or {})}
-    cfg.from_labels = False
     return cfg

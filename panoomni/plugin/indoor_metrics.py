@@ -12,7 +12,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.metrics import depth, indoor
 from panoomni.metrics.verdicts import Matches, Verdicts
 from panoomni.models.structures import Detections, Targets
-from panoomni.plugin.samples import from_lidar_boxes
+from panoomni.plugin.samples import from_boxes_3d
 
 
 @METRICS.register_module()
@@ -33,7 +33,7 @@ class PanoIndoorMetric(BaseMetric):
         for sample in data_samples:
             found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
             boxes, true_boxes, ignored = (
-                from_lidar_boxes(part["bboxes_3d"]).cpu() for part in (found, truth, sample["ignored_instances"])
+                from_boxes_3d(part["bboxes_3d"]).cpu() for part in (found, truth, sample["ignored_instances"])
             )
             detections = Detections(boxes, found["scores_3d"].cpu().float(), found["labels_3d"].cpu())
             targets = Targets(true_boxes, truth["labels_3d"].cpu(), sample["unlabelled_regions"].cpu())

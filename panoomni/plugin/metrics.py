@@ -20,7 +20,7 @@ from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, j
 from panoomni.metrics.verdicts import Verdicts
 from panoomni.models.omniact3d.matching import match
 from panoomni.models.structures import Targets
-from panoomni.plugin.samples import from_lidar_boxes
+from panoomni.plugin.samples import from_boxes_3d
 
 
 def _proposed(sample: Mapping[str, Any]) -> NDArray[np.bool_] | None:
@@ -28,7 +28,7 @@ def _proposed(sample: Mapping[str, Any]) -> NDArray[np.bool_] | None:
     if "proposals" not in sample:
         return None
     proposals, truth = sample["proposals"], sample["gt_instances_3d"]
-    targets = Targets(from_lidar_boxes(truth["bboxes_3d"]), truth["labels_3d"], sample["unlabelled_regions"])
+    targets = Targets(from_boxes_3d(truth["bboxes_3d"]), truth["labels_3d"], sample["unlabelled_regions"])
     _, matched = match(proposals["regions"], proposals["scores"], proposals["labels"], targets)
     return np.isin(np.arange(len(targets.labels)), matched.cpu().numpy())
 
@@ -68,8 +68,7 @@ class PanoNuScenesMetric(BaseMetric):
         for sample in data_samples:
             found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
             parts = [
-                from_lidar_boxes(part["bboxes_3d"]).cpu().double()
-                for part in (found, truth, sample["ignored_instances"])
+                from_boxes_3d(part["bboxes_3d"]).cpu().double() for part in (found, truth, sample["ignored_instances"])
             ]
             excused = regions_contain(sample["unlabelled_regions"].cpu(), *points_to_angles(parts[0][:, :3])).any(-1)
             # nuScenes measures its class ranges from the ego frame's origin.

@@ -13,14 +13,18 @@ from mmengine.runner import Runner
 from torch import nn
 
 from panoomni.errors import PanoOmniError
-from panoomni.models.model_file import SUFFIX, check_weights, save_model
-from panoomni.plugin.checkpoints import FORMAT_VERSION, keeps_settings, read_checkpoint
+from panoomni.models.model_file import SUFFIX, save_model
+from panoomni.plugin.checkpoints import FORMAT_VERSION, load_whole, read_checkpoint
+from panoomni.plugin.detectors import StagedDetector
 from panoomni.plugin.from_labels import resolve_from_labels
 
 
 @RUNNERS.register_module()  # the root registry: mmdet3d's tools look for a runner_type there
 class PanoRunner(Runner):
-    """Uses gloo when there is no GPU, writes checkpoints whole with a model file beside each, and loads them whole."""
+    """Uses gloo when there is no GPU, writes checkpoints whole with a model file beside each, and loads them whole.
+
+    It runs stock detectors too. They have no model file, and their checkpoints load as they do in mmengine.
+    """
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> Any:
@@ -30,6 +34,11 @@ class PanoRunner(Runner):
     def detector(self) -> Any:
         """The model without its distributed wrapper."""
         return self.model.module if is_model_wrapper(self.model) else self.model
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether the model is one of our two methods, rather than a stock detector."""
+        return isinstance(self.detector, StagedDetector)
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.launcher == "pytorch" and not is_distributed():
@@ -47,7 +56,7 @@ class PanoRunner(Runner):
         return MMDistributedDataParallel(module=model, broadcast_buffers=False, find_unused_parameters=unused)
 
     def train(self) -> nn.Module:
-        if self.detector.cache and getattr(self.train_dataloader.dataset, "variants", True) is None:
+        if self.is_ours and self.detector.cache and getattr(self.train_dataloader.dataset, "variants", True) is None:
             raise PanoOmniError(
                 "The feature cache needs fixed variants of each image. Set train_dataloader.dataset.variants to 2, "
                 "or model.cache to None."
@@ -60,35 +69,30 @@ class PanoRunner(Runner):
         return super().test()
 
     def _expect_images(self, dataloader: Any) -> None:
-        if cache := self.detector.cache:
+        if self.is_ours and (cache := self.detector.cache):
             cache.expected_images = len(dataloader.dataset)
 
-    def load_checkpoint(self, filename: str, *_: Any, **__: Any) -> dict[str, Any]:
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Load every weight of the model from `filename`, or refuse."""
+        if not self.is_ours:
+            return super().load_checkpoint(filename, *args, **kwargs)
         checkpoint = read_checkpoint(filename)
-        theirs, ours = checkpoint["meta"]["panoomni"]["spec"], json.loads(json.dumps(self.detector.network.spec))
-        remedy = "Use the config that it was trained with, which is saved in its work_dir."
-        if (trained := theirs["detector"]["classes"]) != (wanted := ours["detector"]["classes"]):
-            raise PanoOmniError(f"{filename} has the classes {trained}, but the config has {wanted}. {remedy}")
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        check_weights(self.detector, checkpoint["state_dict"], filename, remedy)
-        self.detector.load_state_dict(checkpoint["state_dict"])
+        load_whole(self.detector, checkpoint, filename)
         self._has_loaded = True
         self.logger.info(f"Loaded {filename}")
-        for part, settings in theirs.items():
-            for key, value in settings.items() if isinstance(settings, dict) else ():
-                if not keeps_settings(value, ours[part].get(key)):
-                    self.logger.warning(f"It was trained with model.{part}.{key}={value!r}, unlike this config.")
         return checkpoint
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, meta: Any = None, **kwargs: Any) -> None:
         """Write the checkpoint and its model file. A run that is killed meanwhile leaves no half of either."""
-        path, network = Path(out_dir, filename), self.detector.network
-        ours = {"format_version": FORMAT_VERSION, "stage": self.detector.stage}
-        meta = {**(meta or {}), "panoomni": {**ours, "spec": json.loads(json.dumps(network.spec))}}
-        super().save_checkpoint(out_dir, ".partial", *args, meta=meta, **kwargs)
-        save_model(network, path.with_suffix(SUFFIX))
+        path = Path(out_dir, filename)
+        ours = {"format_version": FORMAT_VERSION, "stage": getattr(self.detector, "stage", None)}
+        if self.is_ours:
+            ours["spec"] = json.loads(json.dumps(self.detector.network.spec))
+        super().save_checkpoint(out_dir, ".partial", *args, meta={**(meta or {}), "panoomni": ours}, **kwargs)
+        if self.is_ours:
+            save_model(self.detector.network, path.with_suffix(SUFFIX))
         path.with_name(".partial").replace(path)
         # The checkpoint hook removes old checkpoints, and knows nothing of their model files.
         self._model_files = {*getattr(self, "_model_files", ()), path.with_suffix(SUFFIX)}

@@ -12,6 +12,7 @@ from torch import nn
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.model_file import SUFFIX
+from panoomni.models.network import check_part
 from panoomni.paths import atomic_write
 from panoomni.plugin.checkpoints import read_checkpoint
 from panoomni.plugin.runner import PanoRunner
@@ -20,7 +21,7 @@ RESULT = "best.pth"  # in a stage's folder it also marks the stage as finished
 
 
 def _copy_result(checkpoint: Path, folder: Path) -> None:
-    for suffix in (SUFFIX, checkpoint.suffix):
+    for suffix in filter(lambda suffix: checkpoint.with_suffix(suffix).exists(), (SUFFIX, checkpoint.suffix)):
         with atomic_write((folder / RESULT).with_suffix(suffix)) as partial:
             shutil.copyfile(checkpoint.with_suffix(suffix), partial)
 
@@ -47,7 +48,8 @@ class StagedRunner(PanoRunner):
         result = Path(self.work_dir, RESULT)
         if is_main_process():
             _copy_result(start, result.parent)
-        self.logger.info(f"Training is finished: {result}, and {result.with_suffix(SUFFIX)} for `panoomni detect`.")
+        for_detect = f", and {result.with_suffix(SUFFIX)} for `panoomni detect`" if self.is_ours else ""
+        self.logger.info(f"Training is finished: {result}{for_detect}.")
         return self.model
 
     def _folder(self, name: str) -> Path:
@@ -55,16 +57,16 @@ class StagedRunner(PanoRunner):
 
     def _plan(self) -> tuple[list[str], str | Path | None, bool]:
         """The stages to run, the checkpoint that the first starts from, and whether it resumes from it."""
-        network = self.detector.network
-        parts = [network.part(name) for name, changes in self.cfg.stages.items() if changes is not None]
+        parts = self.detector.part_names
+        staged = [check_part(name, parts) for name, changes in self.cfg.stages.items() if changes is not None]
         # The model's order, because mmengine sorts the keys of a config that it saves.
-        order = [name for name, part in network.named_children() if part in parts]
+        order = [name for name in parts if name in staged]
         only = self.cfg.get("only_stages") or [name for name in order if name not in self.detector.ready_parts]
         only = [only] if isinstance(only, str) else only
         if not only or set(only) - set(order):
             raise PanoOmniError(f"Cannot run the stages {list(only)}: the config's `stages` are {order}.")
         names, start = [name for name in order if name in only], self._load_from
-        if start:
+        if start and (self.is_ours or self._resume):
             given = read_checkpoint(start)  # a bad file is refused before any folder moves
             stage = given["meta"]["panoomni"].get("stage")
             if self._resume:

@@ -2,7 +2,7 @@
 
 import math
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import cv2
@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from mmcv.transforms import BaseTransform
 from mmdet3d.registry import TRANSFORMS
-from mmdet3d.structures import Box3DMode, Det3DDataSample, LiDARInstance3DBoxes
+from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes, get_box_type
 from mmengine.structures import InstanceData
 from torch import Tensor
 
@@ -161,22 +161,51 @@ class ERPColourJitter(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class ERPResize(BaseTransform):
+    """Scales `img` to `image_size` (height, width) for a stock detector. Put it just before `PackERPInputs`.
+
+    The camera and the labels need no change. The picture as it was stays in `full_img`, from which AGHE crops.
+    """
+
+    def __init__(self, image_size: Sequence[int]) -> None:
+        self.image_size = tuple(image_size)
+
+    def transform(self, results: Sample) -> Sample:
+        image = cv2.resize(results["img"], self.image_size[::-1], interpolation=cv2.INTER_AREA)
+        results.update(full_img=results["img"], img=image, img_shape=self.image_size)
+        return results
+
+
+def _channels_first(image: Any) -> Tensor:
+    return torch.from_numpy(np.ascontiguousarray(image)).permute(2, 0, 1)
+
+
+@TRANSFORMS.register_module()
 class PackERPInputs(BaseTransform):
     """Packs `inputs['img']` (3, H, W) and a `Det3DDataSample`, whose metainfo holds the camera as `erp_camera`.
 
     Any `depth_map` and `semantic_map` become the sample's `gt_depth_map` and `gt_semantic_map`.
+
+    Args:
+        box_type_3d: `LiDAR`, or `Camera` or `Depth` for a stock detector that wants its labels in that frame.
     """
 
     META_KEYS = ("token", "sample_idx", "img_path", "ori_shape", "img_shape", "erp_camera", "roll_px", "classes")
+
+    def __init__(self, box_type_3d: str = "LiDAR") -> None:
+        self.box_type, self.box_mode = get_box_type(box_type_3d)
 
     def transform(self, results: Sample) -> Sample:
         sample = Det3DDataSample(metainfo={key: results[key] for key in self.META_KEYS})
         sample.set_metainfo({key: results[key] for key in ("ego_origin_m", "global_from_pano") if key in results})
         sample.set_data({f"gt_{key}": torch.from_numpy(results[key]) for key in _PICTURES[1:] if key in results})
-        sample.set_metainfo({"box_type_3d": LiDARInstance3DBoxes, "box_mode_3d": Box3DMode.LIDAR})
+        sample.set_metainfo({"box_type_3d": self.box_type, "box_mode_3d": self.box_mode})
         labels = torch.from_numpy(results["gt_labels_3d"])
-        sample.gt_instances_3d = InstanceData(bboxes_3d=results["gt_bboxes_3d"], labels_3d=labels)
+        sample.gt_instances_3d = InstanceData(
+            bboxes_3d=results["gt_bboxes_3d"].convert_to(self.box_mode), labels_3d=labels
+        )
         sample.ignored_instances = InstanceData(bboxes_3d=results["ignored_bboxes_3d"])
         sample.unlabelled_regions = torch.from_numpy(results["unlabelled_regions"])
-        image = torch.from_numpy(np.ascontiguousarray(results["img"])).permute(2, 0, 1)
-        return {"inputs": {"img": image}, "data_samples": sample}
+        if "full_img" in results:
+            sample.full_img = _channels_first(results["full_img"])
+        return {"inputs": {"img": _channels_first(results["img"])}, "data_samples": sample}

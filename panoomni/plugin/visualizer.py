@@ -10,7 +10,7 @@ from mmdet3d.registry import VISUALIZERS
 from mmdet3d.structures import Det3DDataSample
 from mmengine.visualization import Visualizer
 
-from panoomni.plugin.samples import from_lidar_boxes
+from panoomni.plugin.samples import from_boxes_3d
 from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import TRUTH_COLOUR, Mark, detection_marks
 
@@ -40,11 +40,12 @@ class ERPVisualizer(Visualizer):
         """
         marks = []
         if draw_gt:
-            marks += [Mark(box, TRUTH_COLOUR) for box in from_lidar_boxes(data_sample.gt_instances_3d.bboxes_3d).cpu()]
+            marks += [Mark(box, TRUTH_COLOUR) for box in from_boxes_3d(data_sample.gt_instances_3d.bboxes_3d).cpu()]
         if draw_pred and "pred_instances_3d" in data_sample:
             found = data_sample.pred_instances_3d
-            kept, boxes = found.scores_3d >= pred_score_thr, from_lidar_boxes(found.bboxes_3d)
-            marks += detection_marks(boxes[kept], found.scores_3d[kept], found.labels_3d[kept], data_sample.classes)
+            kept, boxes = found.scores_3d >= pred_score_thr, from_boxes_3d(found.bboxes_3d)
+            scores, labels, fronts = found.scores_3d[kept], found.labels_3d[kept], data_sample.get("has_fronts", True)
+            marks += detection_marks(boxes[kept], scores, labels, data_sample.classes, fronts)
         figure = draw_figure(data_input["img"], data_sample.erp_camera, marks)
         if show:
             self.show(np.asarray(figure), win_name=name, wait_time=wait_time)

@@ -1,14 +1,10 @@
 """The commands in the docs, as they stand there."""
 
 import json
-import os
-import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, convert
+from helpers import ROOT, blocks, convert, run_page
 from PIL import Image
 
 from panoomni.cli.experiments import load_config
@@ -18,20 +14,11 @@ from panoomni.models.model_file import load_model
 from panoomni.plugin.from_labels import resolve_from_labels
 
 
-def blocks(page, language):
-    return re.findall(f"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
-
-
 def test_the_own_data_tutorial_runs_word_for_word(tmp_path):
     for name in ("tools", "configs"):
         (tmp_path / name).symlink_to(ROOT / name)
-    env = {key: value for key, value in os.environ.items() if key != "DISPLAY"}
-    env["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{env['PATH']}"
-    run = subprocess.run(
-        ["bash", "-ec", "".join(blocks("own-data.md", "bash"))], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert run.returncode == 0, run.stderr[-3000:]
-    assert "proposal recall" in run.stdout and "rendered panoramas" in run.stdout
+    printed = run_page("own-data.md", tmp_path)
+    assert "proposal recall" in printed and "rendered panoramas" in printed
     assert Image.open(next((tmp_path / "outputs/browse").iterdir())).width > 2048
     detector = load_model(tmp_path / "work_dirs/omniact3d_custom/best.safetensors").detector
     assert detector.priors[detector.classes.index("cart")].size_m == pytest.approx([2.4, 1.3, 1.3], rel=0.1)

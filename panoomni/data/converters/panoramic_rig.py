@@ -15,8 +15,8 @@ from panoomni.data.rigs.info_files import read_info_files
 from panoomni.data.rigs.tables import find_tables, read_tables
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
+from panoomni.paths import CONFIGS
 
-CONFIGS = Path(__file__).parents[3] / "configs" / "_base_" / "datasets"
 # Columns: ahead, left and up in a camera's axes. They are named by where x, y and z point.
 CAMERA_AXES = {"FLU": np.eye(3), "RDF": np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])}
 _MAX_TILT_COS = np.cos(np.radians(40))
@@ -134,7 +134,7 @@ def convert(
     version: str | None = None,
 ) -> None:
     """Convert the mmdet3d info files or the nuScenes-style tables at `root`, as the `source` in `config` says."""
-    config = config or CONFIGS / f"{dataset}.py"
+    config = config or CONFIGS / "_base_" / "datasets" / f"{dataset}.py"
     source = _read_source(config)
     recording = _read(root, source, config, ann_files, version)
     if not (recording.splits or recording.skipped):

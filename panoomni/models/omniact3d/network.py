@@ -1,7 +1,9 @@
 """OmniAct3D whole: the one network behind both `panoomni detect` and the mmdet3d detector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -16,8 +18,20 @@ from panoomni.models.omniact3d.adapter import MemoryAdapter
 from panoomni.models.omniact3d.aghe import AGHE
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
 from panoomni.models.omniact3d.matching import match
+from panoomni.models.omniact3d.refiner import Refiner
 from panoomni.models.omniact3d.varc import VARC
 from panoomni.models.structures import Detections, Panorama, Targets
+
+BoxLoss = Callable[[Tensor, Tensor], Tensor]
+
+
+def _compare(hypotheses: Hypotheses, targets: Targets, losses: Mapping[str, BoxLoss] | None) -> dict[str, Tensor]:
+    if not losses:
+        return {}
+    ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
+    boxes, truth = states_to_boxes(hypotheses.states[ours]), targets.boxes[theirs]
+    # With no match, a mean would be NaN, and every parameter still needs a gradient.
+    return {name: loss(boxes, truth) if len(boxes) else boxes.sum() for name, loss in losses.items()}
 
 
 class OmniAct3DNetwork(Network):
@@ -28,10 +42,12 @@ class OmniAct3DNetwork(Network):
         detector: The spec of a `FrozenDetector`.
         erga, varc, aghe: The specs of the modules.
         score_thr, nms_iou_thr, max_boxes: See `Network`.
+        **refiners: The specs of `Refiner`s, by the names of their stages. They act in the order of those names.
     """
 
     method = "OmniAct3D"
     confident_score = 0.5
+    has_fronts = True
 
     def __init__(
         self,
@@ -43,6 +59,7 @@ class OmniAct3DNetwork(Network):
         score_thr: float = 0.05,
         nms_iou_thr: float = 0.25,
         max_boxes: int = 500,
+        **refiners: Spec,
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
         part = partial(self._build_part, build)
@@ -50,6 +67,12 @@ class OmniAct3DNetwork(Network):
         memory_dim, query_dim = self.detector.memory_dim, self.detector.query_dim
         self.erga: MemoryAdapter | None = part("erga", erga, in_channels=memory_dim)
         self.varc: VARC | None = part("varc", varc, memory_dim=memory_dim, query_dim=query_dim)
+        self.refiner_names = sorted(refiners)  # mmengine sorts the keys of a config that it saves
+        for name in self.refiner_names:
+            refiner = part(name, refiners[name], memory_dim=memory_dim, query_dim=query_dim)
+            if hasattr(self, name) or not isinstance(refiner, Refiner):
+                raise PanoOmniError(f"The refiner '{name}' must be a subclass of Refiner, under a name of its own.")
+            self.add_module(name, refiner)
         self.aghe: AGHE | None = part("aghe", aghe, num_classes=len(self.classes))
 
     def _adapt(self, memory: Tensor, panorama: Panorama) -> Tensor:
@@ -65,11 +88,16 @@ class OmniAct3DNetwork(Network):
         memory = self._adapt(memory, panorama)
         return self.detector.decode(features, memory, panorama.camera), memory, features
 
+    def _act(self, name: str, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama) -> Hypotheses:
+        result = self.part(name)(hypotheses, memory, panorama.camera)
+        return replace(hypotheses, states=result.states) if name == "varc" else result
+
     @torch.no_grad()
-    def _refine(self, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama) -> Tensor:
-        if self.varc is None or not self.varc.trained:
-            return states_to_boxes(hypotheses.states)
-        return states_to_boxes(self.varc(hypotheses, memory, panorama.camera).states)
+    def _refine(self, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama, until: str = "aghe") -> Hypotheses:
+        for name in takewhile(lambda name: name != until, ["varc", *self.refiner_names]):
+            if getattr(self, name) is not None and self.part(name).trained:
+                hypotheses = self._act(name, hypotheses, memory, panorama)
+        return hypotheses
 
     def forward(self, panorama: Panorama, cache: FeatureCache | None = None) -> Detections:
         """The objects in one panorama."""
@@ -80,11 +108,12 @@ class OmniAct3DNetwork(Network):
         """The objects in one panorama, all the hypotheses, and the rows (N,) of those that the objects came from."""
         proposed, memory, features = self._hypothesise(panorama, cache, None)
         rows = (proposed.scores >= self.score_thr).nonzero()[:, 0]
-        found = Detections(self._refine(proposed[rows], memory, panorama), proposed.scores[rows], proposed.labels[rows])
+        refined = self._refine(proposed[rows], memory, panorama)
+        found = Detections(states_to_boxes(refined.states), refined.scores, refined.labels)
         kept = nms_3d(found.boxes, found.scores, self.nms_iou_thr, found.labels)[: self.max_boxes]
         found, rows = found[kept], rows[kept]
         if (aghe := self.aghe) is not None and aghe.trained:
-            wanted = (found.scores >= aghe.min_score) & ~torch.isin(found.labels, rows.new_tensor(aghe.skip_labels))
+            wanted = aghe.wanted(found.scores, found.labels)
             boxes, labels = found.boxes[wanted], found.labels[wanted]
             if aghe.refit:
                 boxes = self.detector.refit(features, rows[wanted], boxes, aghe.read(panorama, boxes, labels, cache))
@@ -94,9 +123,17 @@ class OmniAct3DNetwork(Network):
         return found, proposed, rows
 
     def loss(
-        self, stage: str, panorama: Panorama, targets: Targets, cache: FeatureCache | None = None
+        self,
+        stage: str,
+        panorama: Panorama,
+        targets: Targets,
+        cache: FeatureCache | None = None,
+        box_losses: Mapping[str, BoxLoss] | None = None,
     ) -> dict[str, Tensor]:
-        """The losses on one panorama of the part named `stage`. They have the same keys whatever the labels."""
+        """The losses on one panorama of the part named `stage`. They have the same keys whatever the labels.
+
+        Each of `box_losses` gets the part's boxes (P, 7) that match a label, and those labels' (P, 7).
+        """
         part = self.part(stage)
         if part is self.detector:
             return self.detector.loss(panorama, targets, cache)
@@ -112,11 +149,18 @@ class OmniAct3DNetwork(Network):
             features, memory = self.detector.encode(panorama, cache, targets)
             adapted = self.erga(memory[None], panorama.camera)[0]
             before, after = (self.detector.decode(features, one, panorama.camera) for one in (memory, adapted))
-            return self.erga.loss(memory, adapted, before, after, targets)
+            return self.erga.loss(memory, adapted, before, after, targets) | _compare(after, targets, box_losses)
         hypotheses, memory, _ = self._hypothesise(panorama, cache, targets)
-        if part is self.varc:
-            return self.varc.loss(hypotheses, memory, panorama.camera, targets)
-        assert self.aghe is not None
-        ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
-        boxes = self._refine(hypotheses[ours], memory, panorama)
-        return self.aghe.loss(panorama, boxes, targets.labels[theirs], targets.boxes[theirs])
+        hypotheses = self._refine(hypotheses, memory, panorama, until=stage)
+        if part is self.aghe:
+            ours, theirs = match(hypotheses.regions, hypotheses.cues[:, 0], hypotheses.labels, targets)
+            boxes = states_to_boxes(hypotheses.states[ours])
+            return self.aghe.loss(panorama, boxes, targets.labels[theirs], targets.boxes[theirs])
+        assert isinstance(part, VARC | Refiner)
+        part.mark_trained()
+        losses = part.loss(hypotheses, memory, panorama.camera, targets)
+        if box_losses:
+            losses |= _compare(self._act(stage, hypotheses, memory, panorama), targets, box_losses)
+        if not losses:
+            raise PanoOmniError(f"The stage '{stage}' has no loss. Give its module one, or add model.losses.{stage}.")
+        return losses

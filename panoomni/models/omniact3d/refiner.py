@@ -1,0 +1,25 @@
+"""The base of a user's own module in OmniAct3D's chain. docs/extend.md has an example."""
+
+from abc import ABC, abstractmethod
+
+from torch import Tensor
+
+from panoomni.geometry.camera import ERPCamera
+from panoomni.models.layers import Trainable
+from panoomni.models.omniact3d.interface import Hypotheses
+from panoomni.models.structures import Targets
+
+
+class Refiner(Trainable, ABC):
+    """Acts on the hypotheses after VARC and before AGHE, once it is trained. It has a training stage of its own.
+
+    It is built with the keywords `memory_dim` and `query_dim`, beside those of its config.
+    """
+
+    @abstractmethod
+    def forward(self, hypotheses: Hypotheses, memory: Tensor, camera: ERPCamera) -> Hypotheses:
+        """The same rows, changed, given the memory (memory_dim, rows, columns) on the grid of `camera`."""
+
+    def loss(self, hypotheses: Hypotheses, memory: Tensor, camera: ERPCamera, targets: Targets) -> dict[str, Tensor]:
+        """Its own losses on one panorama, beside any that the config adds."""
+        return {}

@@ -1,0 +1,30 @@
+"""Loading a stock checkpoint into a host that has gained modules, and backbones from the Hugging Face hub."""
+
+from typing import Any
+
+from huggingface_hub import hf_hub_download
+from mmengine.runner import CheckpointLoader
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+
+def move_keys(state: dict[str, Tensor], old: str, new: str) -> None:
+    """Give the keys that start with `old` the prefix `new`, in place."""
+    state.update({new + key[len(old) :]: state.pop(key) for key in list(state) if key.startswith(old)})
+    # Layers such as spconv's permute their weights when they find no version under their own name.
+    versions = getattr(state, "_metadata", {})
+    versions.update(
+        {f"{new}{key[len(old) :]}".rstrip("."): one for key, one in versions.items() if key.startswith(old)}
+    )
+
+
+def keep_if_absent(state: dict[str, Tensor], prefix: str, module: nn.Module) -> None:
+    """Let `module` keep its weights if `state` has none under `prefix`, so that the rest can load strictly."""
+    if not any(key.startswith(prefix) for key in state):
+        state.update(module.state_dict(prefix=prefix))
+
+
+@CheckpointLoader.register_scheme(prefixes="hf://")
+def load_from_hub(filename: str, map_location: Any = None) -> dict[str, Tensor]:
+    """The weights of `hf://OWNER/NAME`. timm's ResNets have the keys of mmdet's."""
+    return load_file(hf_hub_download(filename.removeprefix("hf://"), "model.safetensors"))
