@@ -24,6 +24,9 @@ class FeatureCache:
     Args:
         directory: By default, `features` in panoomni's cache folder. It may be deleted at any time.
         max_gb: Once the folder holds this much, further features are computed each time instead.
+
+    Attributes:
+        full: Whether that has happened.
     """
 
     def __init__(self, directory: str | None = None, max_gb: float = 10.0) -> None:
@@ -31,19 +34,22 @@ class FeatureCache:
         self.max_gb = max_gb
         self.expected_images = 1
         self._announced: set[str] = set()
-        self._full = False
+        self.full = False
 
     def recall(
         self, kind: str, key: object, compute: Callable[[], dict[str, Tensor]], device: torch.device
     ) -> dict[str, Tensor]:
-        """The tensors stored under `kind` and `repr(key)`, computed and stored if they are absent or damaged."""
+        """The tensors stored under `kind` and `repr(key)`, computed and stored if they are absent or damaged.
+
+        Build `key` from built-in types only: how others print depends on the version of their library.
+        """
         name = hashlib.sha256(repr((FORMAT_VERSION, key)).encode()).hexdigest()[:40]
         path = self.directory / f"{kind}-{name}.safetensors"
         try:
             return {field: tensor.to(device) for field, tensor in load(path.read_bytes()).items()}
         except (FileNotFoundError, SafetensorError):
             tensors = compute()
-        if not self._full:
+        if not self.full:
             self._store(kind, path, save({field: tensor.contiguous() for field, tensor in tensors.items()}))
         return tensors
 
@@ -63,7 +69,7 @@ class FeatureCache:
             if used is None or used + len(content) > self.max_gb * 1e9:
                 used = sum(entry.stat().st_size for entry in self.directory.glob("*.safetensors"))
             if used + len(content) > self.max_gb * 1e9:
-                self._full = True
+                self.full = True
                 print_log(
                     f"The feature cache {self.directory} has reached {self.max_gb:g} GB, so training goes on more "
                     "slowly. Raise model.cache.max_gb or delete the folder.",

@@ -6,8 +6,10 @@ from panoomni.models.omniact3d.erga import ERGARay
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
 from panoomni.models.omniact3d.network import OmniAct3DNetwork
 from panoomni.models.omniact3d.open_detector.detector import OpenDetector
+from panoomni.models.omniact3d.refiner import Refiner
 from panoomni.models.omniact3d.rival_adapters import AdaptFormerAdapter, MLPAdapter, PanoSwinAdapter
 from panoomni.models.omniact3d.varc import VARC
+from panoomni.models.omniact3d.wilddet3d.detector import WildDet3D
 
 __all__ = [
     "AGHE",
@@ -21,4 +23,6 @@ __all__ = [
     "OmniAct3DNetwork",
     "OpenDetector",
     "PanoSwinAdapter",
+    "Refiner",
+    "WildDet3D",
 ]

@@ -17,6 +17,7 @@ from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
 from panoomni.models.layers import Trainable, mean_or_zero, zero_linear
 from panoomni.models.omniact3d.interface import heading_fan, heading_logits, turn_to_likeliest
+from panoomni.models.omniact3d.wilddet3d.branches import LingBotEncoder
 from panoomni.models.structures import Panorama
 
 _MAX_CROP_RAD = math.radians(60)
@@ -40,7 +41,8 @@ class AGHE(Trainable):
 
     Args:
         num_classes: Number of classes.
-        encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given.
+        encoder: A DINOv2 by hub name or folder, cut after `encoder_layers` blocks if that is given. Or
+            'wilddet3d', for the encoder of WildDet3D's geometry branch, as in the paper.
         crop_px: The side of a crop, a multiple of the encoder's patch size.
         margin: Context around the box, as a share of its extent.
         grid: Patch tokens are averaged over grid x grid cells, which keeps where in the crop a feature lies.
@@ -74,7 +76,9 @@ class AGHE(Trainable):
         skip_labels: Sequence[int] = (),
     ) -> None:
         super().__init__()
-        self.encoder = DINOv2(encoder, encoder_layers)
+        if encoder == LingBotEncoder.name and encoder_layers is not None:
+            raise PanoOmniError("WildDet3D's encoder cannot be cut short. Set AGHE's encoder_layers to None.")
+        self.encoder = LingBotEncoder() if encoder == LingBotEncoder.name else DINOv2(encoder, encoder_layers)
         if crop_px % self.encoder.patch_px:
             raise PanoOmniError(f"AGHE's crop_px is {crop_px}. Make it a multiple of {self.encoder.patch_px}.")
         self.crop_px, self.margin, self.grid = crop_px, margin, grid
@@ -120,6 +124,10 @@ class AGHE(Trainable):
         # Each cell votes, with a weight, through the same layers. That learns parts, such as lamps, from few objects.
         votes = self.vote(self.look(F.layer_norm(appearance, appearance.shape[-1:])) + codes).float()
         return (votes[..., :-1] * votes[..., -1:].softmax(1)).sum(1)
+
+    def wanted(self, scores: Tensor, labels: Tensor) -> Tensor:
+        """Which (N,) of the boxes with these scores (N,) and classes (N,) are worth a crop."""
+        return (scores >= self.min_score) & ~torch.isin(labels, labels.new_tensor(self.skip_labels))
 
     def read(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
         """`observed_heading` of boxes (N, 7) of classes `labels` (N,) in a panorama."""

@@ -1,0 +1,124 @@
+"""Filling the feature cache from WildDet3D's own environment, which has no mmdet3d and so cannot read a config.
+
+The training environment writes a plan that lists each picture with the hash of its pixels there. Features are stored
+under that hash, so they are found even if the two environments decode a JPEG a little differently.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from tqdm import tqdm
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.camera import ERPCamera
+from panoomni.io.images import read_rgb
+from panoomni.models.cache import FeatureCache
+from panoomni.models.omniact3d.wilddet3d.checkout import WEIGHTS_VARIABLE
+from panoomni.models.omniact3d.wilddet3d.detector import CACHE_KIND, WildDet3D
+from panoomni.models.omniact3d.wilddet3d.weights import load_weights
+from panoomni.models.structures import Panorama
+from panoomni.paths import atomic_write
+
+FORMAT_VERSION = 1
+_PLAN_AGAIN = "Run `panoomni cache plan` again."
+
+
+def _hash_files(*paths: str | None) -> str:
+    return hashlib.sha256(b"".join(Path(path).read_bytes() for path in paths if path)).hexdigest()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """How to make one panorama again from its files, with hashes of those and of its pixels in training."""
+
+    img_path: str
+    mask_path: str | None
+    mirrored: bool
+    files_digest: str
+    panorama_digest: str
+
+    @classmethod
+    def of(cls, panorama: Panorama, img_path: str, mask_path: str | None) -> "Picture":
+        """The recipe of `panorama`, which a dataset's pipeline made from these files."""
+        image, mask = str(Path(img_path).resolve()), mask_path and str(Path(mask_path).resolve())
+        picture = cls(image, mask, False, _hash_files(image, mask), panorama.digest)
+        plain = picture.read()
+        if torch.equal(plain, panorama.image):
+            return picture
+        if torch.equal(plain.flip(-1), panorama.image):
+            return replace(picture, mirrored=True)
+        raise PanoOmniError(
+            f"The pipeline does more to {img_path} than mirror it, which cannot be planned. Keep only LoadERPImage, "
+            "ERPRandomMirror and PackERPInputs in it."
+        )
+
+    def read(self) -> torch.Tensor:
+        """The image (3, H, W) uint8 RGB."""
+        rgb = read_rgb(self.img_path)
+        if self.mask_path:
+            rgb *= read_rgb(self.mask_path) > 0
+        image = torch.from_numpy(rgb).permute(2, 0, 1)
+        return image.flip(-1) if self.mirrored else image
+
+
+def write_plan(path: Path, detector: Mapping[str, Any], cache: FeatureCache, pictures: Iterable[Picture]) -> int:
+    """Write the plan for a `WildDet3D` with the arguments `detector`. Returns the number of distinct pictures."""
+    WildDet3D(**detector)  # bad arguments and missing weights are refused before the pictures are read
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "weights_digest": load_weights().digest,
+        "detector": detector,
+        "cache": {"directory": str(cache.directory.resolve()), "max_gb": cache.max_gb},
+    }
+    distinct = {picture.panorama_digest: asdict(picture) for picture in pictures}
+    with atomic_write(path) as unfinished:
+        unfinished.write_text(json.dumps(plan | {"pictures": list(distinct.values())}), encoding="utf-8")
+    return len(distinct)
+
+
+def _read_plan(path: Path) -> tuple[WildDet3D, FeatureCache, list[Picture]]:
+    try:
+        plan = json.loads(path.read_bytes())
+        if plan["format_version"] != FORMAT_VERSION:
+            raise PanoOmniError(f"{path} is from another release. Install the same panoomni in both environments.")
+        parts = (
+            WildDet3D(**plan["detector"]),
+            FeatureCache(**plan["cache"]),
+            [Picture(**one) for one in plan["pictures"]],
+        )
+        digest = plan["weights_digest"]
+    except FileNotFoundError as error:
+        raise PanoOmniError(f"{path} does not exist. Write it with `panoomni cache plan`.") from error
+    except (KeyError, TypeError, ValueError) as error:
+        raise PanoOmniError(f"{path} is not a whole plan. {_PLAN_AGAIN}") from error
+    if digest != (weights := load_weights()).digest:
+        raise PanoOmniError(
+            f"{path} was planned with other weights than {weights.path}. Set {WEIGHTS_VARIABLE} to the same file in "
+            "both environments."
+        )
+    return parts
+
+
+def fill_cache(path: Path, device: torch.device, share: slice = slice(None)) -> tuple[int, int]:
+    """Store what the cache lacks of a `share` of a plan's pictures. Returns how many it computed, and of how many."""
+    detector, cache, pictures = _read_plan(path)
+    cache.expected_images, computed = len(pictures), []
+
+    def compute(picture: Picture) -> dict[str, torch.Tensor]:
+        if _hash_files(picture.img_path, picture.mask_path) != picture.files_digest:
+            raise PanoOmniError(f"{picture.img_path} or its mask has changed since the plan. {_PLAN_AGAIN}")
+        computed.append(picture)
+        return detector.run_branches(Panorama(picture.read().to(device), ERPCamera()))  # only the head needs a camera
+
+    for picture in tqdm(pictures[share], unit="panorama", disable=None):
+        key = detector.cache_key(picture.panorama_digest)
+        cache.recall(CACHE_KIND, key, partial(compute, picture), torch.device("cpu"))
+        if cache.full:
+            raise PanoOmniError(f"The cache is too small for this plan. Raise model.cache.max_gb. {_PLAN_AGAIN}")
+    return len(computed), len(pictures[share])
