@@ -26,7 +26,7 @@ from panoomni.models.omniact3d.open_detector import retarget
 from panoomni.models.omniact3d.open_detector.lift import lift
 from panoomni.models.omniact3d.open_detector.priors import ANY_SIZE, PriorTable
 from panoomni.models.omniact3d.open_detector.proposals import label_proposals
-from panoomni.models.panogsdet.view_depth import ROWS, VIEWS_DEG, model_range, range_from_views
+from panoomni.models.panogsdet.view_depth import ROWS, TRAINED_HALF_FOV_DEG, VIEWS_DEG, model_range, range_from_views
 from panoomni.models.structures import Panorama
 
 PROMPTS = ["forklift", "traffic cone", "pallet"]
@@ -240,6 +240,7 @@ def test_views_of_a_room_merge_into_its_range_although_their_scales_differ(lowes
     def depth_of(pictures):  # the picture's brightness is its range
         (_, _, half_deg), scale = next(views)
         across = (torch.arange(128) - 63.5) / 64 * math.tan(math.radians(half_deg))
+        scale *= math.tan(math.radians(half_deg)) / math.tan(math.radians(TRAINED_HALF_FOV_DEG))
         range_m = torch.where(pictures[:, 1] > 0, 6 * pictures[:, 0] / pictures[:, 1], 9)
         return scale * range_m / (1 + across**2 + across[:, None] ** 2).sqrt()
 

@@ -19,6 +19,8 @@ from panoomni.models.structures import Panorama
 # Longitude, latitude and half the field of view: six views about the horizon, and the poles.
 VIEWS_DEG = (*((lon, 0, 45) for lon in range(0, 360, 60)), (0, 90, 55), (0, -90, 55))
 ROWS = 256
+# These models judge distance by apparent size, as if through the lens they were trained on. This is NYU Depth's.
+TRAINED_HALF_FOV_DEG = 31.7
 _POLE_TRUST = 0.02  # a bare floor or ceiling shows little of its distance
 
 
@@ -34,8 +36,8 @@ def _log_scales(log_ranges: Tensor, weights: Tensor, trust: Tensor) -> Tensor:
 def range_from_views(depth_of: Callable[[Tensor], Tensor], side_px: int, panorama: Panorama) -> Tensor:
     """Range (ROWS, 2 * ROWS) in metres over the whole sphere, and 0 where the camera did not see.
 
-    `depth_of` gives the depth (1, side, side) in metres along the axis of one RGB picture (1, 3, side, side). Each
-    view guesses its own scale, so they are brought to a common one before they are blended.
+    `depth_of` gives the depth (1, side, side) in metres along the axis of one RGB picture (1, 3, side, side), as if
+    its lens were that of `TRAINED_HALF_FOV_DEG`. The views are brought to a common scale before they are blended.
     """
     views = panorama.pixels.new_tensor(VIEWS_DEG).deg2rad()
     axes, windows = views[:, :2], views[:, 2:] * views.new_tensor([1, -1, 1, -1])
@@ -50,6 +52,7 @@ def range_from_views(depth_of: Callable[[Tensor], Tensor], side_px: int, panoram
         depth_m = depth_of(render_views(panorama.pixels, panorama.camera, axes[one], windows[one], (side_px, side_px)))
         along_m = F.grid_sample(depth_m[None], points[one, None], padding_mode="border", align_corners=False)
         log_ranges[view] = (along_m.flatten().clamp(min=MIN_RANGE_M) / cosines[view]).log()
+    log_ranges += (math.tan(math.radians(TRAINED_HALF_FOV_DEG)) / views[:, 2:].tan()).log()
     trust = torch.where(axes[:, 1] == 0, 1, _POLE_TRUST)
     log_ranges += _log_scales(log_ranges.double(), weights.double(), trust.double()).float()[:, None]
     blended = (weights * log_ranges).sum(0) / weights.sum(0).clamp(min=1e-9)
@@ -61,6 +64,6 @@ def model_range(model: MetricDepth, panorama: Panorama, cache: FeatureCache | No
     if cache is None:
         return range_from_views(model, model.side_px, panorama)
     source = panorama.unrolled
-    key = (source.digest, model.digest, VIEWS_DEG, ROWS)
+    key = (source.digest, model.digest, VIEWS_DEG, TRAINED_HALF_FOV_DEG, ROWS)
     stored = cache.recall("range", key, lambda: {"range_m": model_range(model, source)}, source.image.device)
     return stored["range_m"].roll(round(2 * ROWS * panorama.roll_rad / math.tau), -1)
