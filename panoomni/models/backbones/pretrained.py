@@ -17,11 +17,23 @@ DEFAULT_PROMPTED_DETECTOR = "google/owlvit-base-patch32"
 DEFAULT_ENCODER = "facebook/dinov2-small"
 
 
+def check_transformers() -> None:
+    """Refuse a transformers that is too new for this torch, which pip installs without complaint."""
+    import transformers
+
+    if not transformers.is_torch_available():
+        raise PanoOmniError(
+            f"transformers {transformers.__version__} does not work with torch {torch.__version__}. Keep your torch, "
+            "and run `pip install 'transformers<4.50'`."
+        )
+
+
 @contextmanager
 def _loading(name: str) -> Iterator[Any]:
     """Gives `transformers`, quietened, and turns whatever goes wrong into one message."""
     import transformers
 
+    check_transformers()
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # what matters in its loading report is checked by `Pretrained`
     transformers.logging.disable_progress_bar()
@@ -66,10 +78,10 @@ class Pretrained:
                 _source(name), use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
             self.processor = transformers.AutoImageProcessor.from_pretrained(_source(name), trust_remote_code=False)
-        missing = sorted(report["missing_keys"])
-        if any(key.startswith("pooler.") for key in missing):  # a classifier's checkpoint has none, and none is read
+        # A classifier's checkpoint has no pooler, and none is read. transformers 4 puts the model's name in front.
+        missing = sorted(key for key in report["missing_keys"] if "pooler" not in key.split(".")[:2])
+        if len(missing) < len(report["missing_keys"]):
             self.network.pooler = None
-            missing = [key for key in missing if not key.startswith("pooler.")]
         if missing:
             raise PanoOmniError(
                 f"The pretrained model '{name}' lacks {len(missing)} weights, such as {missing[0]}, which would be "

@@ -60,6 +60,7 @@ class ProposalHead(nn.Module):
     def propose(self, memory: Tensor, camera: ERPCamera) -> Proposals:
         """The proposals in a memory (C, rows, columns) on the grid of `camera`."""
         logits, shapes = self(memory)
+        torch.clear_autocast_cache()  # older torch would reuse these weights' casts, with no gradient, in `loss`
         heat, cell_rad = logits.sigmoid(), math.tau / logits.shape[2]
         peaks = (heat == F.max_pool2d(wrap_columns(heat, 1), 3, 1, (1, 0))) & (heat > _MIN_SCORE)
         kind, row, column = peaks.nonzero()[heat[peaks].argsort(descending=True)[:_MAX_PROPOSALS]].unbind(-1)
