@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
-from importlib import metadata
+
+from panoomni.errors import PanoOmniError
+from panoomni.stack.versions import NEW_MMENGINE, mmengine_is_too_old, version_of
 
 # Module to import, the distribution that holds it, and the remedy when it does not import.
 _DETECTION = (
@@ -38,8 +40,29 @@ def _report(title: str, checks: tuple[tuple[str, str, str], ...]) -> bool:
             healthy = False
             print(f"  FAIL  {module}: {problem}\n        Remedy: {remedy}")
         else:
-            print(f"  ok    {module} {metadata.version(distribution)}")
+            print(f"  ok    {module} {version_of(distribution) or ''}")
     return healthy
+
+
+def _transformers_suits_torch() -> bool:
+    from panoomni.models.backbones.pretrained import check_transformers
+
+    try:
+        check_transformers()
+    except PanoOmniError as error:
+        print(f"  FAIL  {error}")
+        return False
+    return True
+
+
+def print_warnings() -> None:
+    """Say what imports but will fail later."""
+    if mmengine_is_too_old():
+        print(
+            f"  WARN  On torch {version_of('torch')}, mmengine {version_of('mmengine')} cannot read its checkpoints, "
+            "so its stock Runner and `init_model` fail to load them.\n"
+            f"        Remedy: pip install 'mmengine>={NEW_MMENGINE}'"
+        )
 
 
 def _report_machine() -> None:
@@ -59,8 +82,9 @@ def _report_machine() -> None:
 def run_doctor() -> bool:
     """Print the report. Returns whether both detection and training work."""
     print(f"Python {sys.version.split()[0]} at {sys.executable}")
-    detects = _report("Detection", _DETECTION)
+    detects = _report("Detection", _DETECTION) and _transformers_suits_torch()
     trains = _report("Training", _TRAINING)
+    print_warnings()
     if detects:
         _report_machine()
     return detects and trains

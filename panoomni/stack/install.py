@@ -7,12 +7,15 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from importlib import metadata
+from collections.abc import Collection
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from panoomni.errors import PanoOmniError
 from panoomni.paths import cache_dir
-from panoomni.stack.doctor import import_error
+from panoomni.stack.doctor import import_error, print_warnings
+from panoomni.stack.versions import NEW_MMENGINE, installed_versions, mmengine_is_too_old
 
 MMCV = "mmcv==2.1.0"
 # Installed without their declared dependencies: open3d and opencv-python do not import on a headless server.
@@ -39,8 +42,26 @@ def _pip(*args: str, env: dict[str, str] | None = None) -> None:
         raise PanoOmniError(f"`pip {shlex.join(args)}` failed. Put right what it printed above and run this again.")
 
 
-def _is_installed(requirement: str) -> bool:
-    return any(metadata.distributions(name=requirement.partition("==")[0]))
+def _missing(requirements: Collection[str]) -> list[str]:
+    installed = installed_versions()
+    return [one for one in requirements if Requirement(one).name not in installed]
+
+
+def _install(requirements: Collection[str], held: Collection[str], *flags: str) -> None:
+    """Install `requirements`. pip fails, having changed nothing, rather than change the version of one that is held."""
+    if not requirements:
+        return
+    pins = [f"{name}=={version}\n" for name, version in installed_versions().items() if name in held]
+    with tempfile.TemporaryDirectory() as scratch:
+        constraints = Path(scratch, "installed.txt")
+        constraints.write_text("".join(pins), encoding="utf-8")
+        try:
+            _pip("install", "--constraint", str(constraints), *flags, *requirements)
+        except PanoOmniError as error:
+            raise PanoOmniError(
+                f"pip could not add {', '.join(requirements)}. Put right what it printed above and run this again. "
+                "If it names a constraint, that is a version of yours, which `panoomni setup` does not change."
+            ) from error
 
 
 def _mmcv_wheel() -> Path:
@@ -71,18 +92,22 @@ def _mmcv_wheel() -> Path:
 
 
 def install_stack() -> None:
-    """Install what training and rendering need. A stack that already works is left exactly as it is."""
-    if import_error("embreex.rtcore_scene") or import_error("trimesh"):
-        _pip("install", *RENDERER)
-    if import_error("panoomni.plugin") is None:
-        print("The mmdet3d stack is already in place.")
-        return
-    _pip("install", *IMPORTED)
-    if import_error("mmcv.ops") is not None:
-        wheel = _mmcv_wheel()
-        _pip("install", "--no-deps", "--force-reinstall", str(wheel))
-    if missing := [name for name in BARE if not _is_installed(name)]:
-        _pip("install", "--no-deps", *missing)
+    """Install what training and rendering need. Where mmcv's ops already work, no installed version changes."""
+    if import_error("mmcv.ops") is None:
+        held = set(installed_versions())
+        if import_error("panoomni.plugin") is None:
+            print("The mmdet3d stack is already in place.")
+            _install(_missing(RENDERER), held)
+            print_warnings()
+            return
+        _install(_missing([*IMPORTED, *RENDERER]), held)
+    else:
+        held = {"torch", "torchvision"}
+        _install([*IMPORTED, *RENDERER, *([f"mmengine>={NEW_MMENGINE}"] if mmengine_is_too_old() else [])], held)
+        if import_error("mmcv.ops") is not None:  # it may only have lacked one of those
+            _pip("install", "--no-deps", "--force-reinstall", str(_mmcv_wheel()))
+    _install(_missing(BARE), held, "--no-deps")
     if problem := import_error("panoomni.plugin"):
         raise PanoOmniError(f"The stack was installed but does not import ({problem}). Run `panoomni doctor`.")
     print("The mmdet3d stack is ready.")
+    print_warnings()
