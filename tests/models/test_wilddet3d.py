@@ -312,6 +312,18 @@ def test_with_pinhole_rays_on_a_square_it_equals_wilddet3ds_own_forward(stock):
     torch.testing.assert_close(cues, scores, **close)
 
 
+def test_the_head_equals_wilddet3ds_where_attention_is_sharp_and_rays_point_every_way(tmp_path):
+    theirs, harmonics = needs("wilddet3d.head").Det3DHead(depth_latent_dim=256), needs("wilddet3d.ops.ray").rsh_cart_8
+    for weight in theirs.eval().parameters():
+        weight.data.normal_(*((0, 0.1) if weight.ndim > 1 else (0.2, 0.5)))
+    torch.save(theirs.state_dict(prefix=PREFIX), tmp_path / "head.pt")
+    queries, rays, memory = torch.randn(2, 20, 256), erp_rays(ERPCamera(), 4, 8), 4 * torch.randn(32, 256)
+    codes, logits = theirs(queries[None], harmonics(rays).expand(2, -1, -1), memory.expand(2, -1, -1))
+    ours = load_head(Weights(tmp_path / "head.pt"), CPU)
+    torch.testing.assert_close(ours(queries, rays, memory), (codes[0], logits[0, ..., 0]), atol=1e-4, rtol=1e-4)
+    assert (ours(queries, rays.abs(), memory)[0] - codes[0]).abs().max() > 0.01
+
+
 def test_a_box_that_wilddet3d_encodes_comes_back_with_the_same_corners():
     coder = needs("wilddet3d.head").Det3DCoder(canonical_rotation=True)
     corners_of = pytest.importorskip("vis4d.op.box.box3d").boxes3d_to_corners
