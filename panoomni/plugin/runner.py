@@ -9,7 +9,7 @@ import torch
 from mmengine.dist import is_distributed, master_only
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper
 from mmengine.registry import RUNNERS
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import nn
 
 from panoomni.errors import PanoOmniError
@@ -62,6 +62,12 @@ class PanoRunner(Runner):
                 "or model.cache to None."
             )
         self._expect_images(self.train_dataloader)
+        if milestones := getattr(self.train_loop, "dynamic_milestones", None):
+            # Early mmengine 0.10 does not validate at the end unless the interval happens to fall there.
+            end = 1 + (self.max_epochs if isinstance(self.train_loop, EpochBasedTrainLoop) else self.max_iters)
+            if end > milestones[-1]:
+                milestones.append(end)
+                self.train_loop.dynamic_intervals.append(1)
         return super().train()
 
     def test(self) -> dict[str, float]:
