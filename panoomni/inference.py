@@ -1,27 +1,33 @@
-"""Detection on files, with no mmdet3d."""
+"""The Python API: a model that is loaded once, and what it finds in a picture. It needs no mmdet3d."""
 
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
+from PIL import Image
 
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.camera import ERPCamera
 from panoomni.io.depth import read_depth, write_depth
-from panoomni.io.images import read_rgb
-from panoomni.io.results import write_result
+from panoomni.io.images import check_shape
+from panoomni.io.photos import Capture, Photo, Picture, read_photo
+from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
 from panoomni.models.model_file import load_model
-from panoomni.models.network import Network
-from panoomni.models.panogsdet import PanoGSDetNetwork
-from panoomni.models.structures import Detections, Panorama
+from panoomni.models.panogsdet.network import PanoGSDetNetwork, Room
+from panoomni.models.structures import Detections
 from panoomni.viz.figure import draw_figure, save_figure
-from panoomni.viz.style import detection_marks
+
+EXPORTS = {"glb": "glb", "ply": "ply", "depth": "png"}  # each one's folder, and its suffix
+_OF_ROOMS = ("ply", "depth")
 
 
-def choose_device(device: str | None) -> torch.device:
+def choose_device(device: str | torch.device | None) -> torch.device:
     """The named device if it works here. By default, a GPU if there is one."""
     device = device or ("cuda" if torch.cuda.is_available() else "cpu")
     try:
@@ -32,71 +38,124 @@ def choose_device(device: str | None) -> torch.device:
     return torch.device(device)
 
 
-def load_network(model: str, device: str | None, **changes: Any) -> Network:
-    """`omniact3d`, `panogsdet` or a model file, on `device`, which is a GPU by default if there is one.
+def check_exports(exports: Collection[str], of_rooms: bool) -> None:
+    """Refuse exports that are unknown, or that need PanoGSDet when the model is another."""
+    if unknown := set(exports) - set(EXPORTS):
+        raise PanoOmniError(f"There is no export '{min(unknown)}'. Choose from {', '.join(EXPORTS)}.")
+    if not of_rooms and set(exports) & set(_OF_ROOMS):
+        raise PanoOmniError("OmniAct3D has no range map or Gaussians to export. Add --model panogsdet.")
 
-    `changes` are those of `load_model`.
-    """
-    chosen = choose_device(device)
-    return load_model(model, **changes).to(chosen)
 
+@dataclass(frozen=True, kw_only=True)
+class Result(Objects):
+    """`Objects` with the `photo` that they are in. Print it for a table, or loop over it for dicts."""
 
-def _given_range(path: Path, image: torch.Tensor) -> torch.Tensor:
-    range_m, (height, width) = read_depth(path), image.shape[1:]
-    if abs(range_m.shape[1] / range_m.shape[0] / (width / height) - 1) > 0.01:
-        raise PanoOmniError(
-            f"{path} is {range_m.shape[1]} x {range_m.shape[0]}, which is not the shape of the panorama, {width} x "
-            f"{height}. Give a depth map of the same view, at any resolution."
+    photo: Photo = field(repr=False)
+    room: Room | None = field(default=None, repr=False)
+
+    def draw(self) -> Image.Image:
+        """The level panorama with the boxes, and the bird's-eye view."""
+        return draw_figure(self.photo.rgb, self.camera, self.marks())
+
+    def range_map(self) -> NDArray[np.float32]:
+        """PanoGSDet's range (H, W) in metres along each ray of the picture as it was given, and 0 where unknown."""
+        check_exports(["depth"], self.room is not None)
+        assert self.room is not None
+        image = self.photo.panorama.image
+        lit = F.adaptive_max_pool2d(image.amax(0)[None, None].float(), (128, 256))  # specks of black are dark things
+        seen = F.interpolate(lit, image.shape[1:])[0] > 0
+        range_m = self.room.range_map().cpu() * (seen | self.room.range_given)
+        return self.photo.placement.restore(range_m, self.photo.size_px)[0].numpy()
+
+    def save(
+        self, out_dir: str | os.PathLike[str], name: str | Path, exports: Collection[str] = (), **extra: Any
+    ) -> None:
+        """Write `preds/<name>.json`, `vis/<name>.png` and any of the `exports` glb, ply and depth, as `detect` does.
+
+        `extra` keys go into the JSON. It is written last, so that it vouches for the other files.
+        """
+        check_exports(exports, self.room is not None)
+        files = {"vis": f"vis/{name}.png"} | {kind: f"{kind}/{name}.{EXPORTS[kind]}" for kind in exports}
+        paths, record = (
+            {kind: Path(out_dir, file) for kind, file in files.items()},
+            Path(out_dir, "preds", f"{name}.json"),
         )
-    return torch.from_numpy(range_m).to(image.device)
+        figure, gaussians = self.draw(), None if self.room is None else self.room.gaussians
+        record.unlink(missing_ok=True)
+        save_figure(figure, paths["vis"])
+        if "glb" in exports:
+            from panoomni.io.glb import write_glb  # trimesh takes a second to import
 
-
-def _seen(image: torch.Tensor) -> torch.Tensor:
-    """Where (H, W) the camera saw. Specks of black are only dark things."""
-    lit = F.adaptive_max_pool2d(image.amax(0)[None, None].float(), (128, 256))
-    return F.interpolate(lit, image.shape[1:])[0, 0] > 0
-
-
-def detect_file(
-    network: Network,
-    path: Path,
-    camera: ERPCamera,
-    out_dir: Path,
-    name: Path,
-    *,
-    limits_given: bool,
-    depth: Path | None = None,
-    exports: Collection[str] = (),
-) -> Detections:
-    """Detect in one picture, and write `out_dir/preds/<name>.json` and `out_dir/vis/<name>.png`.
-
-    Unless `limits_given`, the camera's latitude limits are only assumed, and the picture's shape must bear them out.
-    PanoGSDet takes its range from any `depth` map, and writes `exports` to `depth/<name>.png` and `ply/<name>.ply`.
-    """
-    rgb = read_rgb(path)
-    height, width = rgb.shape[:2]
-    if not limits_given and not camera.has_square_pixels(height, width):
-        half_deg = 180 * height / width
-        example = f", such as --lat-range {-half_deg:.4g} {half_deg:.4g} for a centred horizon" if half_deg < 90 else ""
-        raise PanoOmniError(
-            f"{path} is {width} x {height}, not 2:1, so its field of view is unknown. If it is a full circle, give "
-            f"the latitudes of its bottom and top edges with --lat-range{example}."
-        )
-    image = torch.from_numpy(rgb).permute(2, 0, 1).to(next(network.parameters()).device)
-    if isinstance(network, PanoGSDetNetwork):
-        given = None if depth is None else _given_range(depth, image)
-        room = network.describe([Panorama(image, camera)], [given], anchor=True)[0]
-        found = room.found
+            write_glb(paths["glb"], self.marks(), None if gaussians is None else (gaussians.centres, gaussians.colours))
+        if "ply" in exports and gaussians is not None:
+            write_splats(paths["ply"], gaussians)
         if "depth" in exports:
-            seen = _seen(image) if given is None else 1
-            write_depth(out_dir / "depth" / f"{name}.png", (room.range_map() * seen).cpu().numpy())
-        if "ply" in exports:
-            write_splats(out_dir / "ply" / f"{name}.ply", room.gaussians)
-    else:
-        found = network(Panorama(image, camera))
-    write_result(out_dir / "preds" / f"{name}.json", found, network.classes, camera)
-    marks = detection_marks(
-        found.boxes, found.scores, found.labels, network.classes, not isinstance(network, PanoGSDetNetwork)
-    )
-    save_figure(draw_figure(rgb, camera, marks), out_dir / "vis" / f"{name}.png")
-    return found
+            write_depth(paths["depth"], self.range_map())
+        beside = {kind: Path(os.path.relpath(path, record.parent)).as_posix() for kind, path in paths.items()}
+        write_json(record, self.to_json() | {"files": beside} | extra)
+
+
+class Detector:
+    """A model, loaded once. After the first download it needs no connection.
+
+    Args:
+        model: `omniact3d`, `panogsdet` for rooms, or a model file.
+        device: By default a GPU if there is one.
+        score_thr: The least score to report. By default 0.5, or 0.3 for PanoGSDet.
+        **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = "omniact3d",
+        device: str | torch.device | None = None,
+        score_thr: float | None = None,
+        **changes: Any,
+    ) -> None:
+        if score_thr is not None and not 0 <= score_thr <= 1:
+            raise PanoOmniError(f"score_thr is {score_thr}, which is not a score from 0 to 1.")
+        self.device = choose_device(device)
+        self.network = load_model(os.fspath(model), **changes).to(self.device)
+        self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
+
+    @property
+    def of_rooms(self) -> bool:
+        """Whether it is a PanoGSDet, which has a range map and Gaussians."""
+        return isinstance(self.network, PanoGSDetNetwork)
+
+    def __call__(
+        self,
+        picture: Picture,
+        *,
+        lat_range_deg: Sequence[float] | None = None,
+        hfov_deg: float | None = None,
+        pitch_deg: float | None = None,
+        roll_deg: float | None = None,
+        camera_height_m: float | None = None,
+        mask: Picture | None = None,
+        depth: str | os.PathLike[str] | None = None,
+    ) -> Result:
+        """The objects in a file, a PIL image, or an RGB array (H, W, 3).
+
+        `depth` names the picture's range map, for PanoGSDet. `Capture` describes the other keywords.
+        """
+        capture = Capture(lat_range_deg, hfov_deg, pitch_deg, roll_deg, camera_height_m, mask)
+        return self.run(read_photo(picture, capture), depth)
+
+    def run(self, photo: Photo, depth: str | os.PathLike[str] | None = None) -> Result:
+        """The objects in a photo that `read_photo` gave."""
+        network, room, given = self.network, None, None
+        panorama = replace(photo.panorama, image=photo.panorama.image.to(self.device))
+        if depth is not None:
+            if not self.of_rooms:
+                raise PanoOmniError("OmniAct3D has no use for --depth. Add --model panogsdet.")
+            range_m = read_depth(Path(depth))
+            check_shape(range_m.shape, photo.size_px, os.fspath(depth), "the panorama")
+            given = photo.placement.level(torch.from_numpy(range_m)[None], blend=False)[0].to(self.device)
+        if isinstance(network, PanoGSDetNetwork):
+            room = network.describe([panorama], [given], anchor=True)[0]
+        found = network(panorama) if room is None else room.found
+        found = Detections(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu())
+        return Result(
+            found, network.classes, panorama.camera, network.has_fronts, photo.placement, photo=photo, room=room
+        )

@@ -12,6 +12,7 @@ model = dict(
     depth=dict(token_rows=20, hidden_dim=128),
     detector=dict(grid_rows=72, voxel_m=0.12, face_px=36, dim=48, head_dim=64),
     depth_from="panogsdet",
+    test_cfg=dict(steady_roll=True),
     cache=dict(max_gb=10),
 )
 train_dataloader = dict(batch_size=2, dataset=dict(variants=2))

@@ -5,6 +5,7 @@ import importlib
 import os
 from pathlib import Path
 
+from panoomni.cli.arguments import positive
 from panoomni.data.render.rigs import RIGS
 from panoomni.errors import PanoOmniError
 
@@ -51,12 +52,6 @@ def _add_rendering(parser: argparse.ArgumentParser, scenes: str) -> None:
     parser.set_defaults(scenes=scenes)
 
 
-def _positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text} is not 1 or more")
-    return int(text)
-
-
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the convert command. A dataset's own flags are the arguments of its module's `convert`."""
     datasets = parser.add_subparsers(required=True, metavar="DATASET", dest="name")
@@ -73,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         one.add_argument(
             "--extra-tag", metavar="TAG", help="the info files are TAG_infos_SPLIT.pkl (default: the dataset's name)"
         )
-        one.add_argument("--workers", type=_positive, default=min(os.cpu_count() or 1, 4), help="default: %(default)s")
+        one.add_argument("--workers", type=positive, default=min(os.cpu_count() or 1, 4), help="default: %(default)s")
         one.set_defaults(run=_run, module=module or name)
         return one
 
@@ -86,7 +81,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--box-root", type=Path, metavar="DIR", help="the unpacked bbox archive, if it is apart")
     one.add_argument("--lighting", choices=["raw", "cold", "warm"], default="raw")
     one.add_argument(
-        "--min-pixels", type=_positive, default=50, metavar="N", help="the least that an object shows (default: 50)"
+        "--min-pixels", type=positive, default=50, metavar="N", help="the least that an object shows (default: 50)"
     )
 
     for name, title in (("spheriverse", "Spheriverse"), ("panommocc", "PanoMMOcc")):
@@ -103,7 +98,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     dataset("kitti", "KITTI, four frames to a panorama")
     one = dataset("jrdb", "JRDB's pedestrians")
-    one.add_argument("--every", type=_positive, default=1, metavar="N", help="keep one training frame in N")
+    one.add_argument("--every", type=positive, default=1, metavar="N", help="keep one training frame in N")
 
     for scenes in _LAYOUTS:
         _add_rendering(dataset(f"rendered-{scenes}", f"rendered {scenes}", "rendered"), scenes)

@@ -2,22 +2,43 @@
 
 import argparse
 import sys
+import warnings
 from collections import Counter
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from panoomni.cli.arguments import positive, score
 from panoomni.errors import PanoOmniError
+from panoomni.io.tables import printable
 
+if TYPE_CHECKING:
+    from panoomni.batch import Batch
 
-def _score(text: str) -> float:
-    if not 0 <= float(text) <= 1:
-        raise argparse.ArgumentTypeError(f"{text} is not a score from 0 to 1")
-    return float(text)
+_FOLDERS = {"glb": "3D scenes", "ply": "Gaussians", "depth": "Range maps"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     """Make `parser` the detect command."""
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="level, full-circle panoramas, or folders of them")
+    add("paths", nargs="+", type=Path, metavar="PATH", help="360 photos and videos, or folders of them")
+    add("--out-dir", type=Path, default=Path("outputs"), metavar="DIR", help="for preds/ and vis/ (default: outputs)")
+    add("--export", nargs="+", choices=["csv", *_FOLDERS], default=[], help="also write; ply and depth need panogsdet")
+    add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.5; PanoGSDet: 0.3)")
+    add("--every", type=positive, default=1, metavar="N", help="of a video, take one frame in N")
+    add("--resume", action="store_true", help="keep what an earlier run made from the same files and settings")
+
+    add = parser.add_argument_group("the camera (these outrank a photo's own metadata)").add_argument
+    add(
+        "--lat-range", nargs=2, type=float, metavar=("MIN_DEG", "MAX_DEG"), help="latitudes of the bottom and top edges"
+    )
+    add("--hfov", type=float, metavar="DEG", help="the width of a picture that does not go all the way round")
+    add("--pitch", type=float, metavar="DEG", help="how far the picture's centre looks up")
+    add("--roll", type=float, metavar="DEG", help="how far the camera's right side is down")
+    add("--camera-height", type=float, metavar="M", help="metres above the ground (default: estimated from objects)")
+    add("--poses", type=Path, metavar="FILE", help="a CSV of image or frame, pitch_deg, roll_deg, camera_height_m")
+    add("--mask", type=Path, metavar="FILE", help="a picture that is black on the robot or tripod, and white elsewhere")
+
+    add = parser.add_argument_group("the model").add_argument
     add("--model", default="omniact3d", help="omniact3d (the default), panogsdet (for rooms), or a .safetensors file")
     add(
         "--classes",
@@ -27,53 +48,83 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--detector", metavar="NAME", help="OmniAct3D: another Hugging Face 2D detector, by hub name or folder")
     add("--depth-model", metavar="NAME", help="PanoGSDet: a Hugging Face metric depth model, by hub name or folder")
-    add("--out-dir", type=Path, default=Path("outputs"), metavar="DIR", help="for preds/ and vis/ (default: outputs)")
-    add("--score-thr", type=_score, metavar="T", help="the least score to report (default: 0.5; PanoGSDet: 0.3)")
-    add(
-        "--lat-range",
-        nargs=2,
-        type=float,
-        metavar=("MIN_DEG", "MAX_DEG"),
-        help="latitudes of the bottom and top edges; needed unless the picture is a whole 2:1 sphere",
-    )
-    add("--camera-height", type=float, metavar="M", help="metres above the ground (default: estimated from objects)")
     add("--depth", type=Path, metavar="FILE", help="PanoGSDet: the picture's range map, in metres or millimetres")
-    add("--export", nargs="+", choices=["depth", "ply"], default=[], help="PanoGSDet: its range map, its Gaussians")
     add("--device", metavar="D", help="cpu, cuda, cuda:1, ... (default: cuda if there is one)")
     parser.set_defaults(run=_run)
 
 
-def _run(args: argparse.Namespace) -> int:
-    from panoomni.geometry.camera import ERPCamera
-    from panoomni.inference import detect_file, load_network
-    from panoomni.io.inputs import list_inputs
+def _prepare(args: argparse.Namespace) -> tuple["Batch", list[tuple[Path, Path]]]:
+    """Everything that can be refused before the model loads is refused first."""
+    from panoomni.batch import Batch, file_digest
+    from panoomni.inference import Detector, check_exports
+    from panoomni.io.fisheye import refuse_raw_file
+    from panoomni.io.inputs import MEDIA_SUFFIXES, is_video, list_inputs
+    from panoomni.io.photos import Capture, read_mask
+    from panoomni.io.poses import Poses
+    from panoomni.models.model_file import SHIPPED
 
-    lat_min_deg, lat_max_deg = args.lat_range or (-90.0, 90.0)
-    camera = ERPCamera(lat_min_deg, lat_max_deg, args.camera_height)
-    inputs = list_inputs(args.paths, args.out_dir / "vis", args.out_dir / "depth")
-    if args.depth and len(inputs) > 1:
-        raise PanoOmniError(f"--depth belongs to one picture, but {len(inputs)} were given. Run each on its own.")
+    capture = Capture(
+        args.lat_range, args.hfov, args.pitch, args.roll, args.camera_height, args.mask and read_mask(args.mask)
+    )
+    not_inputs = [args.out_dir / "vis", args.out_dir / "depth", *filter(None, [args.mask, args.depth])]
+    inputs = list_inputs(args.paths, *not_inputs, suffixes=MEDIA_SUFFIXES)
+    if len(inputs) == 1:
+        refuse_raw_file(inputs[0][0])
+    if args.depth and (len(inputs) > 1 or is_video(inputs[0][0])):
+        raise PanoOmniError("--depth belongs to one picture, but more were given. Run each on its own.")
     if args.depth and args.depth_model:
         raise PanoOmniError("--depth and --depth-model both give the range. Use one of them.")
+    poses, exports = args.poses and Poses(args.poses), [kind for kind in _FOLDERS if kind in args.export]
+    if exports and all(is_video(path) for path, _ in inputs):
+        raise PanoOmniError(f"A video has no {exports[0]} export. Use --export csv, or `panoomni view`.")
     args.out_dir.mkdir(parents=True, exist_ok=True)
     changes = {"classes": args.classes, "detector_2d": args.detector, "depth_model": args.depth_model}
-    network = load_network(args.model, args.device, **changes)
-    if (args.depth or args.export) and network.method != "PanoGSDet":
-        raise PanoOmniError(f"{network.method} has no use for --depth or --export. Add --model panogsdet.")
-    network.score_thr = network.confident_score if args.score_thr is None else args.score_thr
-    options = {"limits_given": args.lat_range is not None, "depth": args.depth, "exports": args.export}
-    failures = 0
-    for path, name in inputs:
-        try:
-            found = detect_file(network, path, camera, args.out_dir, name, **options)
-        except PanoOmniError as error:
-            failures += 1
-            print(f"error: {error}", file=sys.stderr)
-            continue
-        counts = Counter(network.classes[label] for label in found.labels.tolist())
-        print(f"{path}: {', '.join(f'{count} {kind}' for kind, count in counts.most_common()) or 'nothing found'}")
+    detector = Detector(args.model, args.device, args.score_thr, **changes)
+    check_exports(exports, detector.of_rooms)
+    files = {"model": SHIPPED.get(args.model, Path(args.model)), "mask": args.mask, "depth": args.depth}
+    digests = {key: file_digest(path) for key, path in files.items() if path}
+    settings = digests | changes | {"score_thr": detector.network.score_thr}
+    batch = Batch(detector, capture, args.out_dir, settings, exports, poses, args.depth, args.every, args.resume)
+    return batch, inputs
+
+
+def _process(batch: "Batch", path: Path, name: Path) -> str:
+    """What to print of one input, once its outputs are written."""
+    from panoomni.io.fisheye import refuse_raw_file
+    from panoomni.io.inputs import is_video
+    from panoomni.io.results import read_results
+
+    refuse_raw_file(path)
+    if is_video(path):
+        records, kept = batch.video(path, name)
+        names, table = {one["id"]: one["class"] for _, objects in read_results(records) for one in objects}, ""
+    else:
+        objects, kept = batch.picture(path, name)
+        names, table = {one["id"]: one["class"] for one in objects}, f"\n{objects}\n" if len(objects) else ""
+    counts = ", ".join(f"{count} {kind}" for kind, count in Counter(names.values()).most_common()) or "nothing found"
+    return printable(f"{path}: {counts}") + (" (kept from an earlier run)" if kept else table)
+
+
+def _run(args: argparse.Namespace) -> int:
+    from tqdm import tqdm
+
+    from panoomni.batch import write_object_table
+
+    (batch, inputs), failures = _prepare(args), 0
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda text, *_, **__: tqdm.write(printable(f"warning: {text}"), sys.stderr)
+        for path, name in tqdm(inputs, unit="file", leave=False, disable=len(inputs) == 1 or None):
+            try:
+                tqdm.write(_process(batch, path, name))
+            except (PanoOmniError, OSError) as error:
+                failures += 1
+                tqdm.write(printable(f"error: {error}"), sys.stderr)
     if failures < len(inputs):
         print(f"Boxes are in {args.out_dir / 'preds'} and pictures in {args.out_dir / 'vis'}")
-        for kind in dict.fromkeys(args.export):
-            print(f"{'Range maps' if kind == 'depth' else 'Gaussians'} are in {args.out_dir / kind}")
+        for kind in batch.exports:
+            print(f"{_FOLDERS[kind]} are in {args.out_dir / kind}")
+        if "csv" in args.export:
+            print(f"The table of objects is {write_object_table(args.out_dir)}")
+        if failures:
+            print(f"{failures} of {len(inputs)} files failed.")
     return 1 if failures else 0

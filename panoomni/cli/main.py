@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import cache, configs, convert, detect, experiments, report, stack
+from panoomni.cli import cache, configs, convert, detect, experiments, report, stack, view
 from panoomni.errors import PanoOmniError
 
 
@@ -15,7 +15,8 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"panoomni {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary, configure in (
-        ("detect", "find the objects in panoramas", detect.configure),
+        ("detect", "find the objects in 360 photos and videos", detect.configure),
+        ("view", "show results in 3D in a browser", view.configure),
         ("setup", "install the mmdet3d stack, which training needs", stack.configure_setup),
         ("doctor", "say what works here, and the remedy for what does not", stack.configure_doctor),
         ("convert", "make a dataset's info files", convert.configure),
@@ -25,7 +26,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("test", "evaluate a checkpoint", experiments.configure_test),
         ("report", "compare tested runs in tables and plots", report.configure),
     ):
-        configure(commands.add_parser(name, help=summary, description=f"{summary.capitalize()}."))
+        configure(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
     return parser
 
 

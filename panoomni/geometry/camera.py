@@ -81,23 +81,18 @@ class ERPCamera:
 
 
 def camera_for(
-    name: str,
-    size_px: Sequence[int],
-    lat_range_deg: Sequence[float] | None,
-    height_m: float | None,
-    setting: str = "--lat-range {:.4g} {:.4g}",
+    name: str, size_px: Sequence[int], lat_range_deg: Sequence[float] | None, height_m: float | None
 ) -> ERPCamera:
-    """The camera of the picture `name`, of (height, width) pixels. Only a 2:1 picture can do without its latitudes.
-
-    `setting` shows, in the message, how the caller's user would give them.
-    """
-    camera, (height, width) = ERPCamera(*(lat_range_deg or (-90.0, 90.0)), height_m), size_px
+    """The camera of the picture `name`, of (height, width) pixels. Only a 2:1 picture can do without its latitudes."""
+    low_deg, high_deg = (-90.0, 90.0) if lat_range_deg is None else map(float, lat_range_deg)
+    camera, (height, width) = ERPCamera(low_deg, high_deg, height_m), size_px
     if lat_range_deg is None and not camera.has_square_pixels(height, width):
         half_deg = min(180 * height / width, 90)
-        example = setting.format(-half_deg, half_deg)
         raise PanoOmniError(
-            f"{name} is {width} x {height}, not 2:1, so its field of view is unknown. If it is a full circle, give the "
-            f"latitudes of its bottom and top edges, such as {example} for a centred horizon."
+            f"{name} is {width} x {height}, not 2:1, and says nothing of its field of view. If it is a full circle, "
+            f"give the latitudes of its bottom and top edges, such as --lat-range {-half_deg:.4g} {half_deg:.4g} for a "
+            "centred horizon, or -90 90 for a stretched sphere. If not, give its width in degrees with --hfov. In "
+            "Python, these are lat_range_deg and hfov_deg."
         )
     return camera
 

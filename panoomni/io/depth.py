@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from panoomni.errors import PanoOmniError
-from panoomni.io.images import MAX_PIXELS, read_numbers, write_picture
+from panoomni.io.images import check_size, read_numbers, write_picture
 
 _MEDIAN_M = (0.3, 30.0)  # of any room; a thousand times that is millimetres
 _REMEDY = "Give range along the ray in metres or millimetres, as 16-bit PNG, TIFF or .npy."
@@ -22,8 +22,7 @@ def _read_array(path: Path) -> NDArray[Any]:
         raise PanoOmniError(f"{path} cannot be read as an array ({error}). {_REMEDY}") from error
     if values.ndim != 2 or values.dtype.kind not in "fiu":
         raise PanoOmniError(f"{path} holds {values.dtype} of shape {values.shape}, not one map of numbers. {_REMEDY}")
-    if values.size > MAX_PIXELS:
-        raise PanoOmniError(f"{path} has more pixels than 16384 x 8192. Scale it down first.")
+    check_size(values.shape, path)
     return values
 
 

@@ -1,52 +1,111 @@
 """Reading and writing pictures. Training and `panoomni detect` both read them here."""
 
+import io
+import os
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from panoomni.errors import PanoOmniError
 from panoomni.paths import atomic_write
 
 MAX_PIXELS = 16384 * 8192
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif")
+
+with suppress(ModuleNotFoundError):  # setup.py says when it is left out
+    import pi_heif
+
+    pi_heif.register_heif_opener()
+
+
+def _too_large(name: object) -> PanoOmniError:
+    return PanoOmniError(f"{name} has more pixels than 16384 x 8192. Scale it down first.")
+
+
+def check_size(size_px: Sequence[int], name: object) -> None:
+    """Refuse the picture `name` if its two sides make more than `MAX_PIXELS`."""
+    if size_px[0] * size_px[1] > MAX_PIXELS:
+        raise _too_large(name)
+
+
+def check_shape(size_px: Sequence[int], wanted_px: Sequence[int], name: str, other: str) -> None:
+    """Refuse the map `name`, of (height, width) pixels, unless it has the proportions of the picture `other`."""
+    if abs(size_px[1] / size_px[0] / (wanted_px[1] / wanted_px[0]) - 1) > 0.01:
+        raise PanoOmniError(
+            f"{name} is {size_px[1]} x {size_px[0]}, which is not the shape of {other}, {wanted_px[1]} x "
+            f"{wanted_px[0]}. Give one of the same view, at any resolution."
+        )
 
 
 @contextmanager
-def _opened(path: str | Path) -> Iterator[Image.Image]:
-    too_large = PanoOmniError(f"{path} has more pixels than 16384 x 8192. Scale it down first.")
+def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    """The picture at `path`, not yet decoded. Whatever Pillow then raises becomes a message that names the file."""
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-            with Image.open(path) as image:
-                if image.width * image.height > MAX_PIXELS:
-                    raise too_large
+            with Image.open(os.fspath(path)) as image:
+                check_size(image.size, path)
                 yield image
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise _too_large(path) from error
     except FileNotFoundError as error:
         raise PanoOmniError(f"{path} does not exist. Check the path.") from error
-    except (OSError, SyntaxError, ValueError) as error:
-        raise PanoOmniError(f"{path} cannot be read as an image ({error}). Replace it with a whole copy.") from error
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+        reason = str(error).strip()
+        if (suffix := Path(path).suffix.lower()).startswith(".hei") and suffix not in Image.registered_extensions():
+            raise PanoOmniError(f"Reading {path} needs one more package. Run `pip install pi-heif`.") from error
+        raise PanoOmniError(f"{path} cannot be read as an image ({reason}). Replace it with a whole copy.") from error
+
+
+def _in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    try:
+        theirs = profile and ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        if theirs and "srgb" not in ImageCms.getProfileDescription(theirs).lower():
+            return ImageCms.profileToProfile(image, theirs, ImageCms.createProfile("sRGB")) or image
+    except (ImageCms.PyCMSError, OSError):  # as viewers do, with a profile that is damaged or is not for RGB
+        pass
+    return image
+
+
+def to_rgb(image: Image.Image, scale: float = 1.0) -> NDArray[np.uint8]:
+    """`image` as (H, W, 3) sRGB, upright by its EXIF orientation, shrunk by `scale`, and black where transparent."""
+    profile, long_px = image.info.get("icc_profile"), round(scale * max(image.size))
+    if scale < 1:
+        image.draft(None, (round(scale * image.width) or 1, round(scale * image.height) or 1))  # JPEG decodes smaller
+    image.load()
+    if image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # loading turns a TIFF
+        image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise ValueError("it holds floats, of no known brightness; save it with 8 or 16 bits")
+    if image.mode.startswith("I"):  # Pillow clips 16-bit grey to white
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    has_alpha = "A" in image.getbands() or "transparency" in image.info
+    alpha = image.convert("RGBA").getchannel("A") if has_alpha else None
+    if alpha is not None or image.mode != "RGB":
+        image = image.convert("RGBA").convert("RGB") if alpha is not None else image.convert("RGB")
+    if alpha is not None and alpha.getbbox():  # an alpha that is all zero was never filled in
+        image.paste(0, mask=alpha.point([255] + [0] * 255))
+    if long_px < max(image.size):
+        size = [max(round(side * long_px / max(image.size)), 1) for side in image.size]
+        image = image.resize((size[0], size[1]), Image.Resampling.HAMMING)
+    return np.array(_in_srgb(image, profile))
 
 
 def read_rgb(path: str | Path) -> NDArray[np.uint8]:
-    """The picture at `path` as (H, W, 3) RGB, upright by its EXIF orientation."""
-    with _opened(path) as image:
-        ImageOps.exif_transpose(image, in_place=True)
-        if image.mode.startswith("I"):  # Pillow clips 16-bit grey to white
-            return np.repeat((np.asarray(image) >> 8).astype(np.uint8)[..., None], 3, -1)
-        return np.array(image.convert("RGB"))
+    """`to_rgb` of the picture at `path`."""
+    with opened(path) as image:
+        return to_rgb(image)
 
 
 def read_numbers(path: str | Path, remedy: str) -> NDArray[Any]:
     """The numbers (H, W) in a picture of one channel. A palette is not applied."""
-    with _opened(path) as image:
+    with opened(path) as image:
         if len(image.getbands()) > 1:
             raise PanoOmniError(f"{path} holds colours, not numbers. {remedy}")
         return np.asarray(image)

@@ -5,23 +5,34 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from panoomni.errors import PanoOmniError
+from panoomni.io.fisheye import RAW_SUFFIXES
 from panoomni.io.images import IMAGE_SUFFIXES
 
+VIDEO_SUFFIXES = (".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi")
+MEDIA_SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES, *RAW_SUFFIXES)  # raw files are listed so that they are reported
 
-def pictures_in(folder: Path, *own_outputs: Path) -> list[Path]:
+
+def is_video(path: Path) -> bool:
+    """Whether its suffix is a video's."""
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def pictures_in(folder: Path, *own_outputs: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES) -> list[Path]:
     """The pictures below `folder`, in order, except hidden ones and those below `own_outputs`."""
     own = [one.resolve() for one in own_outputs]
     return [
         path
         for path in sorted(folder.rglob("*"))
-        if path.suffix.lower() in IMAGE_SUFFIXES
+        if path.suffix.lower() in suffixes
         and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)  # such as macOS's ._ files
         and not any(map(path.resolve().is_relative_to, own))
     ]
 
 
-def list_inputs(paths: Sequence[Path], *own_outputs: Path) -> list[tuple[Path, Path]]:
+def list_inputs(
+    paths: Sequence[Path], *own_outputs: Path, suffixes: Sequence[str] = IMAGE_SUFFIXES
+) -> list[tuple[Path, Path]]:
     """Each picture, once, with the relative name of its outputs.
 
     The name is the file's, below the folder that was given. If two pictures would share one, even on a disk that
@@ -29,15 +40,16 @@ def list_inputs(paths: Sequence[Path], *own_outputs: Path) -> list[tuple[Path, P
 
     Args:
         paths: Pictures, and folders to search.
-        own_outputs: Folders of pictures that an earlier run wrote, which a search leaves out.
+        own_outputs: What a search leaves out, such as folders that an earlier run wrote.
+        suffixes: What it looks for.
     """
     names: dict[Path, tuple[Path, Path]] = {}
     for given in paths:
         if not given.exists():
             raise PanoOmniError(f"{given} does not exist. Check the path.")
-        pictures = pictures_in(given, *own_outputs) if given.is_dir() else [given]
+        pictures = pictures_in(given, *own_outputs, suffixes=suffixes) if given.is_dir() else [given]
         if not pictures:
-            raise PanoOmniError(f"The folder {given} holds no {', '.join(IMAGE_SUFFIXES)} file.")
+            raise PanoOmniError(f"The folder {given} holds no {', '.join(suffixes)} file.")
         for path in pictures:
             name = path.relative_to(given) if given.is_dir() else Path(path.name)
             names.setdefault(path.parent.resolve() / path.name, (path, name))

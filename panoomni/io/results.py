@@ -1,38 +1,140 @@
-"""The result JSON of one panorama. docs/formats.md describes it."""
+"""What was found in one panorama, and its JSON. docs/formats.md describes that."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from panoomni.geometry.boxes import to_bottom_centre
+import torch
+
+from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import from_bottom_centre, to_bottom_centre
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.placement import Placement
+from panoomni.io.tables import as_text
 from panoomni.models.structures import Detections
 from panoomni.paths import atomic_write
+from panoomni.viz.style import Mark, detection_marks
 
 FORMAT_VERSION = 1
+_MAX_BYTES = 20_000_000  # of one record
 
 
-def result_json(found: Detections, classes: Sequence[str], camera: ERPCamera) -> dict[str, Any]:
-    """mmdet3d's keys, with boxes by their bottom centre, and what is needed to read them."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "classes": list(classes),
-        "camera": asdict(camera),
-        "box_type_3d": "LiDAR",
-        "labels_3d": found.labels.tolist(),
-        "scores_3d": found.scores.tolist(),
-        "bboxes_3d": to_bottom_centre(found.boxes).tolist(),
-    }
+@dataclass(frozen=True)
+class Objects:
+    """The objects in one panorama, best first, in the level frame: x at longitude 0, y left, z up, in metres.
+
+    Attributes:
+        found: Boxes by their middle, scores and labels, on the CPU.
+        classes: The name of each label.
+        camera: The level panorama's.
+        has_fronts: Whether a yaw tells front from back.
+        placement: Where the picture lay on its camera's sphere, and that camera's tilt.
+        track_ids: In a video, the number that each object keeps from frame to frame.
+    """
+
+    found: Detections
+    classes: tuple[str, ...]
+    camera: ERPCamera
+    has_fronts: bool = True
+    placement: Placement | None = None
+    track_ids: tuple[int, ...] | None = field(default=None, kw_only=True)
+
+    def __len__(self) -> int:
+        return len(self.found)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Each object as a dict. x, y and z are its middle. Angles are counter-clockwise from x, seen from above."""
+        rows = zip(self.found.boxes.tolist(), self.found.scores.tolist(), self.found.labels.tolist(), strict=True)
+        for index, ((x, y, z, length, width, height, yaw), score, label) in enumerate(rows):
+            yield {
+                "id": index + 1 if self.track_ids is None else self.track_ids[index],
+                "class": self.classes[label],
+                "score": score,
+                "distance_m": math.hypot(x, y),
+                "bearing_deg": math.degrees(math.atan2(y, x)),
+                "x_m": x, "y_m": y, "z_m": z,
+                "length_m": length, "width_m": width, "height_m": height,
+                "yaw_deg": math.degrees(yaw),
+            }  # fmt: skip
+
+    def __str__(self) -> str:
+        rows = [["id", "class", "score", "distance", "direction", "l x w x h (m)", "yaw"]]
+        for one in self:
+            side = f"{abs(one['bearing_deg']):.0f} deg {'left' if one['bearing_deg'] >= 0 else 'right'}"
+            size, yaw = "{length_m:.2f} x {width_m:.2f} x {height_m:.2f}".format(**one), f"{one['yaw_deg']:.0f} deg"
+            rows.append(
+                [str(one["id"]), one["class"], f"{one['score']:.2f}", f"{one['distance_m']:.1f} m", side, size, yaw]
+            )
+        return as_text(rows) if len(self) else "nothing found"
+
+    def marks(self) -> list[Mark]:
+        """What draws them."""
+        found = self.found
+        return detection_marks(found.boxes, found.scores, found.labels, self.classes, self.has_fronts, self.track_ids)
+
+    def to_json(self) -> dict[str, Any]:
+        """mmdet3d's keys, with boxes by their bottom centre, and what is needed to read them."""
+        record = {
+            "format_version": FORMAT_VERSION,
+            "classes": list(self.classes),
+            "camera": asdict(self.camera),
+            "box_type_3d": "LiDAR",
+            "labels_3d": self.found.labels.tolist(),
+            "scores_3d": self.found.scores.tolist(),
+            "bboxes_3d": to_bottom_centre(self.found.boxes).tolist(),
+            "has_fronts": self.has_fronts,
+        }
+        if self.placement is not None:
+            record["placement"] = asdict(self.placement)
+            record["camera_from_level"] = self.placement.level_from_camera.T.tolist()
+        return record if self.track_ids is None else record | {"track_ids": list(self.track_ids)}
+
+    @staticmethod
+    def from_json(record: Mapping[str, Any]) -> "Objects":
+        """The inverse of `to_json`."""
+        boxes = from_bottom_centre(torch.tensor(record["bboxes_3d"], dtype=torch.float32).reshape(-1, 7))
+        scores, labels = torch.tensor(record["scores_3d"]).float(), torch.tensor(record["labels_3d"]).long()
+        classes, ids = tuple(map(str, record["classes"])), record.get("track_ids")
+        if not len(boxes) == len(scores) == len(labels) or not all(0 <= one < len(classes) for one in labels.tolist()):
+            raise ValueError("its boxes, scores, labels and classes do not agree")
+        placement = Placement(**record["placement"]) if "placement" in record else None
+        rest = (ERPCamera(**record["camera"]), record.get("has_fronts", True), placement)
+        return Objects(Detections(boxes, scores, labels), classes, *rest, track_ids=None if ids is None else tuple(ids))
 
 
-def write_json(path: Path, content: Mapping[str, Any]) -> None:
-    """Write `content` as one line, whole or not at all."""
+def json_line(record: Mapping[str, Any]) -> str:
+    """`record` as one line of ASCII."""
+    return json.dumps(record, allow_nan=False) + "\n"
+
+
+def write_json(path: Path, record: Mapping[str, Any]) -> None:
+    """Write `record`, whole or not at all."""
     with atomic_write(path) as partial:
-        partial.write_text(json.dumps(content, allow_nan=False) + "\n", encoding="utf-8")
+        partial.write_text(json_line(record), encoding="utf-8")
 
 
-def write_result(path: Path, found: Detections, classes: Sequence[str], camera: ERPCamera) -> None:
-    """Write `result_json`."""
-    write_json(path, result_json(found, classes, camera))
+def result_files(folder: Path) -> list[Path]:
+    """The finished results below a `preds` folder, in order."""
+    return sorted([*folder.rglob("*.json"), *folder.rglob("[!.]*.jsonl")])
+
+
+def read_results(path: Path) -> Iterator[tuple[dict[str, Any], Objects]]:
+    """The record in a picture's `.json`, or each in a video's `.jsonl`, with its objects."""
+    with path.open("rb") as file:
+        read = file.readline if path.suffix.lower() == ".jsonl" else file.read
+        while text := read(_MAX_BYTES):
+            if not text.strip():
+                continue
+            try:
+                record = json.loads(text)
+                if record["format_version"] > FORMAT_VERSION:
+                    raise PanoOmniError(
+                        f"{path} has the newer format version {record['format_version']}. Upgrade panoomni."
+                    )
+                objects = Objects.from_json(record)
+            except (KeyError, RuntimeError, TypeError, ValueError) as error:
+                raise PanoOmniError(f"{path} is not a whole result of `panoomni detect` ({error!r}).") from error
+            yield record, objects

@@ -3,8 +3,11 @@
 import math
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from panoomni.errors import PanoOmniError
 from panoomni.models.panogsdet import Gaussians
 from panoomni.paths import atomic_write
 
@@ -35,3 +38,25 @@ def write_splats(path: Path, gaussians: Gaussians) -> None:
     table = torch.cat([gaussians.centres, torch.zeros_like(gaussians.centres), *groups.values()], 1)
     with atomic_write(path) as partial:
         partial.write_bytes("\n".join(header).encode("ascii") + table.cpu().numpy().astype("<f4").tobytes())
+
+
+def read_splats(path: Path) -> tuple[NDArray[np.float32], ...]:
+    """Centres (N, 3), covariances (N, 3, 3), RGB (N, 3) from 0 to 1 and opacities (N, 1), as they were written."""
+    from scipy.spatial.transform import Rotation
+    from trimesh.exchange.ply import load_ply
+
+    try:
+        with path.open("rb") as file:
+            table = load_ply(file)["metadata"]["_ply_raw"]["vertex"]["data"]
+        groups = ("x y z", "f_dc_0 f_dc_1 f_dc_2", "opacity", "scale_0 scale_1 scale_2", "rot_1 rot_2 rot_3 rot_0")
+        centres, colours, logits, scales, turns = (np.stack([table[n] for n in one.split()], 1) for one in groups)
+        axes = Rotation.from_quat(turns).as_matrix() * np.exp(scales)[:, None]
+    except (IndexError, KeyError, ValueError) as error:
+        raise PanoOmniError(f"{path} holds no Gaussians that can be read ({error!r}).") from error
+    parts = (
+        centres,
+        axes @ axes.swapaxes(1, 2),
+        (0.5 + _FLAT_HARMONIC * colours).clip(0, 1),
+        1 / (1 + np.exp(-logits)),
+    )
+    return tuple(part.astype(np.float32) for part in parts)

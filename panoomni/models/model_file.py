@@ -128,7 +128,9 @@ def load_model(
         depth_model: PanoGSDet: a Hugging Face metric depth model, likewise, to give the range.
     """
     path = SHIPPED.get(str(path), Path(path))
-    if path.suffix in (".pth", ".pt"):
+    if path.suffix.lower() == ".py":
+        raise PanoOmniError(f"{path} is a config, which is a program. Use best{SUFFIX} from its work_dir.")
+    if path.suffix.lower() in (".pth", ".pt", ".ckpt", ".pkl", ".bin"):
         beside = path.with_suffix(SUFFIX)
         raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
     method, spec, weights = read_model_file(path)

@@ -13,6 +13,7 @@ from torch import Tensor
 from panoomni.geometry.camera import ERPCamera
 
 RowsT = TypeVar("RowsT", bound="Rows")
+_LUMA = (0.299, 0.587, 0.114)
 UNLABELLED = 255  # in a semantic map
 
 
@@ -55,6 +56,21 @@ class Panorama:
     def pixels(self) -> Tensor:
         """The image (3, H, W) as floats from 0 to 1."""
         return self.image / 255
+
+    @cached_property
+    def anchor_rad(self) -> float:
+        """The longitude of its brighter side. It turns with the scene, and hardly depends on size or compression.
+
+        Whatever is laid out from here, rather than from the seam, gives the same answer at any roll.
+        """
+        _, height, width = self.image.shape
+        bands = self.image[:, :: max(height // 256, 1)].sum(1, dtype=torch.int32).double()
+        brightness, lon = (
+            bands.new_tensor(_LUMA) @ bands,
+            self.camera.pixel_angles(1, width, bands.device)[0][0].double(),
+        )
+        brightness = brightness - brightness.mean()
+        return math.atan2(float(brightness @ lon.sin()), float(brightness @ lon.cos()))
 
     @cached_property
     def unrolled(self) -> "Panorama":

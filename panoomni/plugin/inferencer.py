@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera, camera_for
 from panoomni.io.images import read_rgb
 from panoomni.io.inputs import list_inputs
-from panoomni.io.results import result_json, write_json
+from panoomni.io.results import Objects, write_json
 from panoomni.models.model_file import SHIPPED, SUFFIX
 from panoomni.models.structures import Detections
 from panoomni.plugin.checkpoints import load_whole, read_checkpoint, stored_spec
@@ -32,10 +33,9 @@ from panoomni.plugin.from_labels import resolve_from_labels
 from panoomni.plugin.samples import from_boxes_3d, to_lidar_boxes
 from panoomni.plugin.visualizer import ERPVisualizer
 from panoomni.viz.figure import draw_figure, save_figure
-from panoomni.viz.style import detection_marks
 
 _LOADERS = ("LoadERPImage", "LoadERPMaps")
-_TEST_CFG = ("score_thr", "nms_iou_thr", "max_boxes")
+_TEST_CFG = ("score_thr", "nms_iou_thr", "max_boxes", "steady_roll")
 
 
 def _config_of(weights: str) -> Config:
@@ -46,9 +46,12 @@ def _config_of(weights: str) -> Config:
         cfg.model.pop("cache", None)
         return cfg
     spec = dict(stored_spec(checkpoint, weights))
-    model = {"type": "PanoGSDet" if "depth" in spec else "OmniAct3D", "test_cfg": {k: spec.pop(k) for k in _TEST_CFG}}
+    model = {
+        "type": "PanoGSDet" if "depth" in spec else "OmniAct3D",
+        "test_cfg": {k: spec.pop(k) for k in _TEST_CFG if k in spec},
+    }
     model |= {part: spec.pop(part) for part in ("depth", "detector", "erga", "varc", "aghe") if part in spec}
-    return Config({"model": model | ({"refiners": spec} if spec else {})})
+    return Config({"model": model | (spec if "depth" in model else {"refiners": spec})})
 
 
 @INFERENCERS.register_module()
@@ -113,8 +116,7 @@ class ERPDet3DInferencer:
                     name, rgb, self.arrays_seen = f"{self.arrays_seen:08}", source[..., ::-1], self.arrays_seen + 1
                 else:
                     raise PanoOmniError(f"An array is {source.dtype} {source.shape}. Give (H, W, 3) uint8 BGR.")
-                size, flag = rgb.shape[:2], "lat_range_deg=({:.4g}, {:.4g})"
-                yield name, rgb, camera_for(name, size, item["lat_range_deg"], item["camera_height_m"], flag)
+                yield name, rgb, camera_for(name, rgb.shape[:2], item["lat_range_deg"], item["camera_height_m"])
 
     def _pack(self, name: str, rgb: NDArray[np.uint8], camera: ERPCamera) -> Any:
         none = to_lidar_boxes(torch.zeros(0, 7))
@@ -163,13 +165,13 @@ class ERPDet3DInferencer:
         for sample, rgb in self._predict(pictures, batch_size):
             pred, camera = sample.pred_instances_3d, sample.erp_camera
             found = Detections(from_boxes_3d(pred.bboxes_3d), pred.scores_3d, pred.labels_3d)
-            result = result_json(found, self.classes, camera)
+            objects = Objects(found, self.classes, camera, sample.get("has_fronts", True))
+            result = objects.to_json()
             results["predictions"].append(sample if return_datasamples else result)
             if out_dir and not no_save_pred:
                 write_json(Path(out_dir, "preds", f"{sample.token}.json"), result)
             if return_vis or show or (out_dir and not no_save_vis):
-                drawn, fronts = found[(found.scores >= pred_score_thr) & draw_pred], sample.get("has_fronts", True)
-                marks = detection_marks(drawn.boxes, drawn.scores, drawn.labels, self.classes, fronts)
+                marks = replace(objects, found=found[(found.scores >= pred_score_thr) & draw_pred]).marks()
                 figure = draw_figure(np.ascontiguousarray(rgb), camera, marks)
                 if out_dir and not no_save_vis:
                     save_figure(figure, Path(out_dir, "vis", f"{sample.token}.png"))

@@ -47,7 +47,8 @@ class OmniAct3D(StagedDetector):
         **kwargs: Any,
     ) -> None:
         detector = with_stand_ins(detector) if kwargs.get("from_labels") else detector
-        network = OmniAct3DNetwork(MODELS.build, detector, erga, varc, aghe, **(test_cfg or {}), **(refiners or {}))
+        more: dict[str, Any] = {**(test_cfg or {}), **(refiners or {})}
+        network = OmniAct3DNetwork(MODELS.build, detector, erga, varc, aghe, **more)
         super().__init__(network, train_cfg, **kwargs)
         self.parts_from = dict(parts_from or {})
         self.ready_parts = tuple(self.parts_from)

@@ -37,7 +37,7 @@ class PanoGSDet(StagedDetector):
         depth_model: A Hugging Face metric depth model, by hub name or folder, to predict the range instead.
         train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink, and `given_share`,
             the share of panoramas that get their true range although `range_source` is `predicted`.
-        test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
+        test_cfg: The network's `score_thr`, `nms_iou_thr`, `max_boxes` and `steady_roll`.
         **kwargs: Those of `StagedDetector`.
     """
 

@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from panoomni.geometry.boxes import box_corners
-from panoomni.viz.style import INK, Mark
+from panoomni.viz.style import INK, Mark, label_font
 
 _GRID, _TEXT = (62, 66, 76), (170, 175, 185)
 _SUPERSAMPLING = 2
 
 
-def draw_birds_eye(marks: Sequence[Mark], size_px: int) -> Image.Image:
+def draw_birds_eye(marks: Sequence[Mark], size_px: int, reach_m: float = 0.0) -> Image.Image:
     """A square plan with the camera in the middle and the panorama's centre straight up. A line shows each heading."""
     side = size_px * _SUPERSAMPLING
     image = Image.new("RGB", (side, side), INK)
-    draw, font = ImageDraw.Draw(image), ImageFont.load_default(side // 38)
+    draw, font = ImageDraw.Draw(image), label_font(side // 38)
     footprints = [box_corners(mark.box)[:4, :2] for mark in marks]
-    reach_m = 1.1 * max([2.0, *(float(corners.abs().max()) for corners in footprints)])
+    reach_m = 1.1 * max([2.0, reach_m, *(float(corners.abs().max()) for corners in footprints)])
     scale, middle = side / 2 / reach_m, side / 2
 
     def pixels(points: Tensor) -> list[float]:

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 
 import torch
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 from torch import Tensor
 
 from panoomni.geometry.boxes import box_outlines, box_points
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions
-from panoomni.viz.style import INK, Mark
+from panoomni.viz.style import INK, Mark, label_font
 
 _POINTS_PER_EDGE = 64
 
@@ -30,7 +30,7 @@ def _draw_tag(
     taken: list[tuple[float, float, float]],
 ) -> None:
     """Write a caption on `foot_px`, moved into the picture and up over the tags (x, y, half width) so far."""
-    font, (x, y) = ImageFont.load_default(size_px), foot_px
+    font, (x, y) = label_font(size_px), foot_px
     half, height = draw.textlength(mark.caption, font) / 2 + size_px / 4, size_px * 1.3
     x = min(max(x, half), draw.im.size[0] - half)
     for other_x, other_y, other_half in sorted(taken, key=lambda tag: -tag[1]):

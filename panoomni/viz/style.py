@@ -2,8 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
+from PIL import ImageFont
 from torch import Tensor
+
+from panoomni.io.tables import printable
 
 Colour = tuple[int, int, int]
 
@@ -18,20 +22,38 @@ INK: Colour = (22, 24, 29)
 
 @dataclass(frozen=True)
 class Mark:
-    """A box (7,) by its middle, with its colour and caption, and whether its front is known."""
+    """A box (7,) by its middle, with its colour and caption, whether its front is known, and any class and score."""
 
     box: Tensor
     colour: Colour
     caption: str = ""
     has_front: bool = True
+    name: str = ""
+    score: float = 1.0
 
 
 def detection_marks(
-    boxes: Tensor, scores: Tensor, labels: Tensor, classes: Sequence[str], fronts: bool = True
+    boxes: Tensor,
+    scores: Tensor,
+    labels: Tensor,
+    classes: Sequence[str],
+    fronts: bool = True,
+    track_ids: Sequence[int] | None = None,
 ) -> list[Mark]:
     """Marks for boxes (N, 7), far ones first so that near ones are drawn over them."""
-    marks = [
-        Mark(box, PALETTE[label % len(PALETTE)], f"{classes[label]} {score:.2f}, {box[:2].norm():.1f} m", fronts)
-        for box, score, label in zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)
-    ]
+    marks = []
+    for index, (box, score, label) in enumerate(zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)):
+        name, number = printable(classes[label]), "" if track_ids is None else f" #{track_ids[index]}"
+        caption = f"{name}{number} {score:.2f}, {box[:2].norm():.1f} m"
+        marks.append(Mark(box, PALETTE[label % len(PALETTE)], caption, fronts, name, score))
     return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))
+
+
+def label_font(size_px: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+    """The font of all labels."""
+    try:
+        return ImageFont.load_default(size_px)
+    except TypeError:  # before Pillow 10.1 it has one tiny size
+        from matplotlib import get_data_path
+
+        return ImageFont.truetype(str(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf")), size_px)

@@ -79,7 +79,7 @@ def test_init_model_and_the_inferencer_give_the_test_loops_boxes(config, trained
         for result in results["predictions"]:
             torch.testing.assert_close(torch.tensor(result["bboxes_3d"]), expected, atol=1e-3, rtol=0)
     assert sorted(path.name for path in (tmp_path / "preds").iterdir()) == ["00000000.json", "shapes0007.png.json"]
-    with pytest.raises(PanoOmniError, match=r"lat_range_deg=\(-30, 30\)"):
+    with pytest.raises(PanoOmniError, match=r"-30 30 .* lat_range_deg"):
         inferencer(sample.img_path)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from panoomni.cli.experiments import load_config
 from panoomni.cli.main import main
-from panoomni.data.converters.custom_table import read_rows
+from panoomni.data.converters.custom_table import BOXES
 from panoomni.models.model_file import load_model
 from panoomni.plugin.from_labels import resolve_from_labels
 
@@ -29,7 +29,7 @@ def test_the_own_data_tutorial_runs_word_for_word(tmp_path):
 @pytest.mark.parametrize("language", ["csv", "json"])
 def test_the_example_tables_can_be_read(tmp_path, language):
     (tmp_path / f"boxes.{language}").write_text(blocks("own-data.md", language)[0])
-    assert read_rows(tmp_path / f"boxes.{language}")[0].number("yaw_deg") == 30
+    assert BOXES.read(tmp_path / f"boxes.{language}")[0].number("yaw_deg") == 30
 
 
 def test_the_custom_config_takes_a_subset_of_the_classes_and_what_is_given_stands(tmp_path, monkeypatch):

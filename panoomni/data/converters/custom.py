@@ -7,15 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
-from panoomni.data.converters.custom_table import BOX_COLUMNS, FRAME_COLUMNS, Row, read_rows, tidy
+from panoomni.data.converters.custom_table import BOX_COLUMNS, BOXES
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.panorama_job import PanoramaJob
 from panoomni.data.infos import RENDERED_MARK
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.placement import tilt_rotation
 from panoomni.io.inputs import pictures_in
+from panoomni.io.rows import FRAME_COLUMNS, Row, tidy
 
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
 _MAX_SIZE_M, _MAX_RANGE_M, _MAX_CAMERA_HEIGHT_M = 60, 1000, 100
@@ -108,7 +109,7 @@ def convert(
 ) -> None:
     """Convert the panoramas under `root` that the table `labels` lists. `camera_height` is for those that give none."""
     labels, pictures = labels or _find_table(root), pictures_in(root, target.folder / "levelled")
-    groups = _group_by_picture(read_rows(labels), root, pictures)
+    groups = _group_by_picture(BOXES.read(labels), root, pictures)
     objects = {
         path: [(row.cells["class"].lower(), box) for row in rows if (box := _box(row))] for path, rows in groups.items()
     }
@@ -120,11 +121,11 @@ def convert(
     assigned = _assign_splits({path: split for path, (_, split) in values.items()}, groups)
     for (path, (numbers, _)), split in zip(values.items(), assigned, strict=True):
         camera = ERPCamera(lat_min_deg, lat_max_deg, numbers.get("camera_height_m", camera_height))
-        tilt = Rotation.from_euler("YX", [-numbers.get("pitch_deg", 0), numbers.get("roll_deg", 0)], degrees=True)
+        tilt = tilt_rotation(numbers.get("pitch_deg", 0), numbers.get("roll_deg", 0)).numpy()
         boxes = np.reshape([box for _, box in objects[path]], (-1, 7))
         indices = [classes.index(name) for name, _ in objects[path]]
         token = Path(os.path.relpath(path, root)).as_posix()
-        splits[split].append(PanoramaJob(token, path, camera, tilt.as_matrix(), boxes, indices, lat_range is not None))
+        splits[split].append(PanoramaJob(token, path, camera, tilt, boxes, indices, lat_range is not None))
     unlisted = [
         f"{path} is in no row of {labels.name}. To use it as a frame with no objects, give it a row."
         for path in pictures

@@ -1,5 +1,6 @@
 """PanoGSDet whole: the one network behind both `panoomni detect` and the mmdet3d detector."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.boxes import turn_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import resize_wrapped, sample_nearest, sample_wrapped
 from panoomni.models.backbones.metric_depth import MetricDepth
@@ -52,11 +54,22 @@ class Room:
         found: Its objects.
         gaussians: Its Gaussians.
         range_map: Gives the range (H, W) in metres that it used, on the panorama's own pixels, and 0 where unknown.
+        range_given: Whether that is the caller's.
     """
 
     found: Detections
     gaussians: Gaussians
     range_map: Callable[[], Tensor]
+    range_given: bool
+
+    def unrolled(self, shift_px: int, width_px: int) -> "Room":
+        """The room of a panorama that was `width_px` wide, before it was rolled to the right by `shift_px`."""
+        if not shift_px:
+            return self
+        angle_rad = math.tau * shift_px / width_px
+        found = replace(self.found, boxes=turn_boxes(self.found.boxes, angle_rad))
+        gaussians = self.gaussians.turned(found.boxes.new_tensor([angle_rad]))
+        return Room(found, gaussians, lambda: self.range_map().roll(-shift_px, 1), self.range_given)
 
 
 class PanoGSDetNetwork(Network):
@@ -70,6 +83,8 @@ class PanoGSDetNetwork(Network):
         depth_model: A Hugging Face metric depth model by hub name or folder. It gives the range in place of `depth`,
             which still gives the features.
         only_classes: Report these of the detector's classes alone, in this order.
+        steady_roll: Detect in the panorama rolled to its `anchor_rad`, so that its own roll makes no difference. It
+            suits a model that was trained on rolled panoramas.
     """
 
     method = "PanoGSDet"
@@ -85,6 +100,7 @@ class PanoGSDetNetwork(Network):
         max_boxes: int = 200,
         depth_model: str | None = None,
         only_classes: Sequence[str] = (),
+        steady_roll: bool = False,
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
         self.depth: DepthNetwork = self._build_part(build, "depth", depth)
@@ -96,10 +112,10 @@ class PanoGSDetNetwork(Network):
                 f"PanoGSDet finds only what it was trained on, and not {', '.join(unknown)}. Choose from "
                 f"{', '.join(self.detector.classes)}, or use OmniAct3D, which takes any class."
             )
-        self.only_classes = tuple(only_classes)
+        self.only_classes, self.steady_roll = tuple(only_classes), steady_roll
         self.depth_model = MetricDepth(depth_model) if depth_model else None
         # Left out when unused, so that earlier releases still read the file.
-        optional = {"depth_model": depth_model, "only_classes": list(only_classes)}
+        optional = {"depth_model": depth_model, "only_classes": list(only_classes), "steady_roll": steady_roll}
         self.spec |= {key: value for key, value in optional.items() if value}
 
     @property
@@ -160,6 +176,15 @@ class PanoGSDetNetwork(Network):
             given: For each, None to predict the range, or a map (h, w) in metres over its latitudes, with 0 in holes.
             anchor: Scale a predicted range so that the floor lies at the camera's height, where that is known.
         """
+        shifts_px = [round(one.anchor_rad * one.image.shape[2] / math.tau) * self.steady_roll for one in panoramas]
+        if self.steady_roll:
+            given = [
+                None if m is None else _resized(m, one).roll(px, 1)
+                for m, one, px in zip(given, panoramas, shifts_px, strict=True)
+            ]
+            panoramas = [
+                Panorama(one.image.roll(px, 2), one.camera) for one, px in zip(panoramas, shifts_px, strict=True)
+            ]
         inputs, predicted = self._inputs(panoramas, given, cache, anchor)
         results, gaussians = self.detector(*inputs, self.score_thr, self.nms_iou_thr)
         rooms = []
@@ -167,7 +192,8 @@ class PanoGSDetNetwork(Network):
             own = gaussians[gaussians.samples == index]
             source = partial(_on_panorama, predicted[index]) if range_m is None else partial(_resized, range_m)
             own = replace(own, samples=torch.zeros_like(own.samples))
-            rooms.append(Room(self._reported(found), own, partial(source, panorama)))
+            room = Room(self._reported(found), own, partial(source, panorama), range_m is not None)
+            rooms.append(room.unrolled(shifts_px[index], panorama.image.shape[2]))
         return rooms
 
     def forward(self, panorama: Panorama, range_m: Tensor | None = None) -> Detections:

@@ -165,7 +165,7 @@ class OmniAct3DWrapper(Base3DDetector):
                 f"The host's '{self.memory_from}' gives {tuple(memory.shape)}, not one map of memory_dim channels for "
                 "each panorama. Correct model.varc.memory_dim or model.memory_from."
             )
-        return samples, memory.float()
+        return samples, list(memory.float())
 
     def _hypotheses(self, sample: Det3DDataSample, memory: Tensor) -> Hypotheses:
         found = sample.pred_instances_3d
@@ -211,7 +211,7 @@ class OmniAct3DWrapper(Base3DDetector):
         """The host's losses, and the modules' on its predictions. The modules pass no gradient to the host."""
         losses: dict[str, Any] = {}
         varc, aghe = (getattr(self, name) if name in self._learning else None for name in ("varc", "aghe"))
-        found = [sample.new() for sample in samples]
+        found: Samples = [sample.new() for sample in samples]
         if varc is not None:
             with self._host_as_tested():
                 found, memories = self._predict_with_memory(inputs, found)

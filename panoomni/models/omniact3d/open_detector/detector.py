@@ -127,11 +127,11 @@ class OpenDetector(FrozenDetector[Features]):
         )
 
     def _pretrained_proposals(self, finder: Finder, panorama: Panorama, cache: FeatureCache | None) -> Proposals:
-        detector, rings = finder.detector, detection_rings(panorama.camera, panorama.image.shape[2])
+        source = panorama if cache is None else panorama.unrolled
+        detector, rings = finder.detector, detection_rings(source)
         if cache is None:
-            found = detect_in_rings(detector, panorama, rings)
+            found = detect_in_rings(detector, source, rings)
         else:
-            source = panorama.unrolled
             key, device = (source.digest, detector.digest, rings), source.image.device
             stored = cache.recall("proposals", key, lambda: asdict(detect_in_rings(detector, source, rings)), device)
             found = Proposals(**stored).turned(-panorama.roll_rad)

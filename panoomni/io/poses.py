@@ -1,0 +1,51 @@
+"""A table of each picture's or frame's tilt and height. docs/detect.md describes it."""
+
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+
+from panoomni.errors import PanoOmniError
+from panoomni.io.photos import Capture
+from panoomni.io.rows import FRAME_COLUMNS, Table, tidy
+
+_TABLE = Table(
+    columns=("image", "frame", *FRAME_COLUMNS),
+    keys=tuple({key, value} for key in ("image", "frame") for value in FRAME_COLUMNS),
+    needs=f"a column image or frame, and some of {', '.join(FRAME_COLUMNS)}",
+    sensitive=r"pitch|roll|tilt|height|cam(era)?[\W_]*h",
+)
+
+
+class Poses:
+    """The rows of the CSV or JSON file `path`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._rows = path, dict[tuple[str, int | None], dict[str, float]]()
+        for row in _TABLE.read(path):
+            frame = row.number("frame") if "frame" in row.cells else None
+            if frame is not None and (frame < 0 or frame % 1):
+                raise row.error(f"frame is {frame:g}. Count frames from 0.")
+            name = row.cells.get("image", "").replace("\\", "/").casefold()
+            key = (str(PurePosixPath(name)) if name else "", None if frame is None else int(frame))
+            if key == ("", None):
+                raise row.error("it names neither an image nor a frame.")
+            values = {column: row.number(column) for column in FRAME_COLUMNS if column in row.cells}
+            try:
+                replace(Capture(), **values)  # type: ignore[arg-type]
+            except PanoOmniError as error:
+                raise row.error(str(error)) from error
+            if self._rows.setdefault(key, values) != values:
+                raise row.error("an earlier row gives this picture other values.")
+
+    def apply(self, capture: Capture, path: Path, frame: int | None = None) -> Capture:
+        """`capture` with the values of the row for the picture at `path`, or for a frame of that video.
+
+        A row may name any tail of the path, with or without its suffix. The longest wins.
+        """
+        parts = PurePosixPath(tidy(path.absolute().as_posix()).casefold()).parts
+        tails = [PurePosixPath(*parts[start:]) for start in range(len(parts))]
+        names = [str(name) for tail in tails for name in (tail, tail.with_suffix(""))]
+        for key in [*((name, frame) for name in names), ("", frame), *((name, None) for name in names)]:
+            if key in self._rows:
+                return replace(capture, **self._rows[key])  # type: ignore[arg-type]
+        which = path if frame is None else f"frame {frame} of {path}"
+        raise PanoOmniError(f"{self.path} has no row for {which}. Add one; its empty cells fall back to the flags.")
