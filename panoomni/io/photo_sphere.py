@@ -33,7 +33,7 @@ class SphereTags:
         try:
             self.tags = dict(_leaves(image.getxmp())) if hasattr(image, "getxmp") else {}
         except (ParseError, ValueError, RecursionError) as error:
-            if "GPano" in str(image.info.get("xmp")):
+            if "GPano" in str([image.info, getattr(image, "applist", None)]):  # older Pillow has no info["xmp"]
                 self.damage = str(error)
 
     def _number(self, tag: str, default: float) -> float:
