@@ -258,6 +258,7 @@ def test_a_depth_model_replaces_the_range_alone(tiny, tmp_path):
     network = load_model(tmp_path / "model.safetensors", classes="Lamps, bed")
     network.score_thr, shipped = 0, load_model("panogsdet")
     shipped.score_thr, shipped.max_boxes = 0, 10**6
+    network.steady_roll = shipped.steady_roll = False  # so that both see the same columns
     range_m = model_range(network.depth_model, panorama)
     ours, theirs = network(panorama), shipped(panorama, range_m)
     assert network.classes == ("lamp", "bed") and len(ours) > 0
