@@ -41,10 +41,13 @@ setup(
         "websockets>=15",
     ],
     extras_require={
+        "export": ["onnx", "onnxruntime"],
         "dev": [
             "gsplat",
             "hypothesis",
             "mypy",
+            "onnx",
+            "onnxruntime",
             "pillow-heif",
             "playwright",
             "py360convert",
@@ -54,7 +57,7 @@ setup(
             "shapely",
             "spconv",
             "types-PyYAML",
-        ]
+        ],
     },
     entry_points={"console_scripts": ["panoomni = panoomni.cli.main:main"]},
 )

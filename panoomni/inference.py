@@ -18,9 +18,11 @@ from panoomni.io.images import check_shape
 from panoomni.io.photos import Capture, Photo, Picture, read_photo
 from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
+from panoomni.models.backbones.kernels import Precision, frozen_precision, has_native_bfloat16
 from panoomni.models.model_file import load_model
 from panoomni.models.panogsdet.network import PanoGSDetNetwork, Room
 from panoomni.models.structures import Detections
+from panoomni.profiling import stage
 from panoomni.viz.figure import draw_figure, save_figure
 
 EXPORTS = {"glb": "glb", "ply": "ply", "depth": "png"}  # each one's folder, and its suffix
@@ -67,6 +69,7 @@ class Result(Objects):
         range_m = self.room.range_map().cpu() * (seen | self.room.range_given)
         return self.photo.placement.restore(range_m, self.photo.size_px)[0].numpy()
 
+    @stage("writing")
     def save(
         self, out_dir: str | os.PathLike[str], name: str | Path, exports: Collection[str] = (), **extra: Any
     ) -> None:
@@ -102,6 +105,8 @@ class Detector:
         model: `omniact3d`, `panogsdet` for rooms, or a model file.
         device: By default a GPU if there is one.
         score_thr: The least score to report. By default 0.5, or 0.3 for PanoGSDet.
+        precision: Of the frozen networks: `float32` or `bfloat16`. By default `float32`, as in `tools/test.py`, except
+            for the shipped OmniAct3D on a CPU with instructions for `bfloat16`, where that loses no accuracy.
         **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them.
     """
 
@@ -110,12 +115,17 @@ class Detector:
         model: str | os.PathLike[str] = "omniact3d",
         device: str | torch.device | None = None,
         score_thr: float | None = None,
+        precision: Precision | None = None,
         **changes: Any,
     ) -> None:
+        if precision not in (None, "float32", "bfloat16"):
+            raise PanoOmniError(f"precision is '{precision}'. Choose float32 or bfloat16.")
         if score_thr is not None and not 0 <= score_thr <= 1:
             raise PanoOmniError(f"score_thr is {score_thr}, which is not a score from 0 to 1.")
         self.device = choose_device(device)
         self.network = load_model(os.fspath(model), **changes).to(self.device)
+        proven = model == "omniact3d" and has_native_bfloat16(self.device)
+        self.precision: Precision = precision or ("bfloat16" if proven else "float32")
         self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
 
     @property
@@ -152,9 +162,10 @@ class Detector:
             range_m = read_depth(Path(depth))
             check_shape(range_m.shape, photo.size_px, os.fspath(depth), "the panorama")
             given = photo.placement.level(torch.from_numpy(range_m)[None], blend=False)[0].to(self.device)
-        if isinstance(network, PanoGSDetNetwork):
-            room = network.describe([panorama], [given], anchor=True)[0]
-        found = network(panorama) if room is None else room.found
+        with frozen_precision(self.precision):
+            if isinstance(network, PanoGSDetNetwork):
+                room = network.describe([panorama], [given], anchor=True)[0]
+            found = network(panorama) if room is None else room.found
         found = Detections(found.boxes.cpu(), found.scores.cpu(), found.labels.cpu())
         return Result(
             found, network.classes, panorama.camera, network.has_fronts, photo.placement, photo=photo, room=room

@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--mask", type=Path, metavar="FILE", help="a picture that is black on the robot or tripod, and white elsewhere")
 
     add = parser.add_argument_group("the model").add_argument
-    add("--model", default="omniact3d", help="omniact3d (the default), panogsdet (for rooms), or a .safetensors file")
+    add("--model", default="omniact3d", help="omniact3d (default), panogsdet (for rooms), a model file or a bundle")
     add(
         "--classes",
         action="append",
@@ -49,6 +49,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--detector", metavar="NAME", help="OmniAct3D: another Hugging Face 2D detector, by hub name or folder")
     add("--depth-model", metavar="NAME", help="PanoGSDet: a Hugging Face metric depth model, by hub name or folder")
     add("--depth", type=Path, metavar="FILE", help="PanoGSDet: the picture's range map, in metres or millimetres")
+    add("--precision", choices=["float32", "bfloat16"], help="of the frozen networks (default: see docs/speed.md)")
     add("--device", metavar="D", help="cpu, cuda, cuda:1, ... (default: cuda if there is one)")
     parser.set_defaults(run=_run)
 
@@ -61,6 +62,7 @@ def _prepare(args: argparse.Namespace) -> tuple["Batch", list[tuple[Path, Path]]
     from panoomni.io.inputs import MEDIA_SUFFIXES, is_video, list_inputs
     from panoomni.io.photos import Capture, read_mask
     from panoomni.io.poses import Poses
+    from panoomni.models.bundle import MODEL_FILE
     from panoomni.models.model_file import SHIPPED
 
     capture = Capture(
@@ -79,11 +81,11 @@ def _prepare(args: argparse.Namespace) -> tuple["Batch", list[tuple[Path, Path]]
         raise PanoOmniError(f"A video has no {exports[0]} export. Use --export csv, or `panoomni view`.")
     args.out_dir.mkdir(parents=True, exist_ok=True)
     changes = {"classes": args.classes, "detector_2d": args.detector, "depth_model": args.depth_model}
-    detector = Detector(args.model, args.device, args.score_thr, **changes)
+    detector = Detector(args.model, args.device, args.score_thr, args.precision, **changes)
     check_exports(exports, detector.of_rooms)
     files = {"model": SHIPPED.get(args.model, Path(args.model)), "mask": args.mask, "depth": args.depth}
-    digests = {key: file_digest(path) for key, path in files.items() if path}
-    settings = digests | changes | {"score_thr": detector.network.score_thr}
+    digests = {key: file_digest(path / MODEL_FILE if path.is_dir() else path) for key, path in files.items() if path}
+    settings = digests | changes | {"score_thr": detector.network.score_thr, "precision": detector.precision}
     batch = Batch(detector, capture, args.out_dir, settings, exports, poses, args.depth, args.every, args.resume)
     return batch, inputs
 

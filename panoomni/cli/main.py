@@ -5,7 +5,8 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import cache, configs, convert, detect, experiments, report, stack, view
+from panoomni.cli import cache, configs, convert, detect, experiments, export, report, stack, view
+from panoomni.cli.allocator import keep_freed_memory
 from panoomni.errors import PanoOmniError
 
 
@@ -24,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("configs", "print the folder of the installed configs, to inherit from", configs.configure),
         ("train", "train a config", experiments.configure_train),
         ("test", "evaluate a checkpoint", experiments.configure_test),
+        ("export", "write a model as an offline bundle of ONNX graphs", export.configure),
         ("report", "compare tested runs in tables and plots", report.configure),
     ):
         configure(commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}."))
@@ -37,6 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def run_command(args: argparse.Namespace) -> int:
     """Run a parsed command, and return its exit status."""
+    keep_freed_memory()
     try:
         return int(args.run(args))
     except PanoOmniError as error:

@@ -8,10 +8,11 @@ the planes through the camera that bound a rectangle of the view's picture. Left
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera, in_view
-from panoomni.geometry.sampling import resize, sample_wrapped
+from panoomni.geometry.sampling import resize, wrap_columns
 from panoomni.geometry.sphere import angles_to_rays
 
 MAX_WINDOW_RAD = math.radians(80)  # a picture plane ends at 90 degrees
@@ -58,20 +59,36 @@ def grid_fractions(height: int, width: int, device: torch.device | None = None) 
     return torch.stack(torch.meshgrid(across, down, indexing="xy"), -1).reshape(-1, 2)
 
 
+def read_views(image: Tensor, uv: Tensor, level: int) -> Tensor:
+    """Pictures (N, C, height, width) of a float panorama (C, H, W) at positions (N, height, width, 2), u in [0, 1].
+
+    They are black beyond its latitude limits. It is first halved `level` times.
+    """
+    source = resize(image, max(image.shape[1] >> level, 1), max(image.shape[2] >> level, 1))
+    width = source.shape[2]
+    grid = (2 * uv - 1) * uv.new_tensor([width / (width + 2), 1])
+    padded = wrap_columns(source, 1).expand(len(uv), -1, -1, -1)  # a batch, because threads share that out
+    return F.grid_sample(padded, grid, padding_mode="border", align_corners=False).mul_(in_view(uv)[:, None])
+
+
+def halvings(windows: Tensor, view_width_px: int, panorama_width_px: int) -> Tensor:
+    """How often (N,) a panorama must be halved so that pictures of windows (N, 4) do not alias."""
+    pixel_rad = (windows[:, 0] - windows[:, 1]) / view_width_px
+    return (pixel_rad * panorama_width_px / math.tau).log2().add(0.25).floor().clamp(min=0).long()
+
+
+def view_positions(camera: ERPCamera, axes: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
+    """Where on the panorama (N, height, width, 2) each pixel of N windows lies."""
+    return camera.project(window_rays(axes, windows, grid_fractions(*size, axes.device))).unflatten(1, size)
+
+
 def render_views(image: Tensor, camera: ERPCamera, axes: Tensor, windows: Tensor, size: tuple[int, int]) -> Tensor:
     """Pictures (N, C, height, width) of N windows of a float panorama (C, H, W), black beyond its latitude limits.
 
-    A window across the seam comes out whole. One that is coarser than the panorama is read from a halved copy, so
-    that it does not alias.
+    A window across the seam comes out whole.
     """
-    height, width = size
-    fractions = grid_fractions(height, width, image.device)
-    pixel_rad = (windows[:, 0] - windows[:, 1]) / width
-    levels = (pixel_rad * image.shape[2] / math.tau).log2().add(0.25).floor().clamp(min=0).long()
-    pictures = image.new_zeros(len(axes), height * width, len(image))
+    levels, pictures = halvings(windows, size[1], image.shape[2]), image.new_empty(len(axes), len(image), *size)
     for level in levels.unique().tolist():
-        chosen = levels == level
-        source = resize(image, max(image.shape[1] >> level, 1), max(image.shape[2] >> level, 1))
-        uv = camera.project(window_rays(axes[chosen], windows[chosen], fractions))
-        pictures[chosen] = sample_wrapped(source, uv) * in_view(uv)[..., None]
-    return pictures.reshape(len(axes), height, width, len(image)).permute(0, 3, 1, 2)
+        chosen = (levels == level).nonzero()[:, 0]
+        pictures[chosen] = read_views(image, view_positions(camera, axes[chosen], windows[chosen], size), level)
+    return pictures

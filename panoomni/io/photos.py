@@ -19,6 +19,7 @@ from panoomni.io.fisheye import refuse_raw_file, refuse_two_circles
 from panoomni.io.images import check_shape, check_size, opened, to_rgb
 from panoomni.io.photo_sphere import SphereTags
 from panoomni.models.structures import Panorama
+from panoomni.profiling import stage
 
 Picture = str | os.PathLike[str] | Image.Image | NDArray[Any]
 MAX_CIRCLE_PX = 4096  # the narrowest views have about this many pixels to the turn
@@ -146,6 +147,7 @@ def _read(image: Image.Image, name: str, capture: Capture, placement: Placement 
     return Photo(Panorama(levelled, placement.camera(capture.camera_height_m)), placement, (height, width))
 
 
+@stage("reading")
 def read_photo(
     picture: Picture, capture: Capture | None = None, *, name: str = "The picture", placement: Placement | None = None
 ) -> Photo:

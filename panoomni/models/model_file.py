@@ -11,6 +11,7 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.bundle import MODEL_FILE, Bundle
 from panoomni.models.class_requests import parse_classes
 from panoomni.models.layers import Trainable
 from panoomni.models.network import Network
@@ -119,7 +120,7 @@ def load_model(
     detector_2d: str | None = None,
     depth_model: str | None = None,
 ) -> Network:
-    """The network in a model file, or one of `SHIPPED`, on the CPU and in eval mode. Nothing in it is run as code.
+    """The network in a model file, a bundle or one of `SHIPPED`, on the CPU in eval mode. Nothing is run as code.
 
     Args:
         classes: What to report, as `parse_classes` reads it. OmniAct3D asks its 2D detector for classes that it lacks,
@@ -133,8 +134,11 @@ def load_model(
     if path.suffix.lower() in (".pth", ".pt", ".ckpt", ".pkl", ".bin"):
         beside = path.with_suffix(SUFFIX)
         raise PanoOmniError(f"{path} is a training checkpoint, which can run code. Use the model file {beside}.")
-    method, spec, weights = read_model_file(path)
+    bundle = Bundle(path) if path.is_dir() else None
+    method, spec, weights = read_model_file(path / MODEL_FILE if bundle else path)
     try:
+        if bundle:
+            bundle.locate(spec)
         network = _METHODS[method](build_part, **spec)
     except PanoOmniError as error:
         raise PanoOmniError(f"The model file {path} cannot be loaded. {error}") from error
@@ -144,4 +148,6 @@ def load_model(
     network.load_state_dict(weights)
     if classes is not None or detector_2d or depth_model:
         network = _changed(network, classes, detector_2d, depth_model)
+    elif bundle:  # a changed network's parts have other shapes than its graphs
+        bundle.attach(network)
     return network.eval()

@@ -27,6 +27,14 @@ def _check(operator: Operator, reference: Operator, arguments: Sequence[Any]) ->
         raise ArithmeticError("its results are wrong")
 
 
+def torch_only() -> bool:
+    """Whether the user has asked for the torch path alone."""
+    wish = os.environ.get(VARIABLE, "auto")
+    if wish not in ("auto", "torch"):
+        raise PanoOmniError(f"{VARIABLE} is '{wish}'. Set it to auto or torch.")
+    return wish == "torch"
+
+
 def choose(
     job: str,
     device: torch.device,
@@ -39,11 +47,8 @@ def choose(
     A library works if its value and gradients on the arguments from `example` are the reference's. Such libraries
     often import well and then fail, or are wrong, on a card that they were not built for.
     """
-    wish = os.environ.get(VARIABLE, "auto")
-    if wish not in ("auto", "torch"):
-        raise PanoOmniError(f"{VARIABLE} is '{wish}'. Set it to auto or torch.")
     name, chosen, reasons = "torch", reference, []
-    for library, operator in libraries.items() if device.type == "cuda" and wish == "auto" else ():
+    for library, operator in libraries.items() if not torch_only() and device.type == "cuda" else ():
         try:
             _check(operator, reference, example())
         except Exception as error:  # importing, compiling and launching share no base class
@@ -51,5 +56,6 @@ def choose(
         else:
             name, chosen, reasons = library, operator, []
             break
-    print_log(f"Back end for {job} on {device}: {name}{''.join(f' ({reason})' for reason in reasons)}", "current")
+    if device.type == "cuda":  # elsewhere there is no choice
+        print_log(f"Back end for {job} on {device}: {name}{''.join(f' ({one})' for one in reasons)}", "current")
     return name, chosen

@@ -11,6 +11,12 @@ _MIDDLE = 1 << (_BITS - 1)
 _MAX_CELL = _MIDDLE - 16  # so that a neighbour's key never carries into the next axis
 
 
+def offset_keys(kernel: int, device: torch.device) -> Tensor:
+    """What each offset of a cubic kernel adds to a key, as (kernel ** 2, kernel): a row for each upright column."""
+    steps = torch.arange(-(kernel // 2), kernel // 2 + 1, device=device)
+    return ((steps[:, None] << 2 * _BITS) + (steps << _BITS)).reshape(-1, 1) + steps
+
+
 @dataclass(frozen=True)
 class Voxels:
     """The occupied voxels of a batch.
@@ -37,10 +43,7 @@ class Voxels:
 
         Offsets are in row-major order of (x, y, z). Those after the centre are these pairs the other way round.
         """
-        reach = kernel // 2
-        steps = torch.arange(-reach, reach + 1, device=self.keys.device)
-        columns = ((steps[:, None] << 2 * _BITS) + (steps << _BITS)).flatten()[: kernel**2 // 2 + 1]
-        wanted = self.keys + (columns[:, None] - reach)
+        wanted = self.keys + offset_keys(kernel, self.keys.device)[: kernel**2 // 2 + 1, :1]
         # A column's voxels are consecutive, so one search serves all its offsets.
         rows = torch.searchsorted(self.keys, wanted, out_int32=True)
         keys, found = torch.cat([self.keys, self.keys.new_full((1,), -1)]), []

@@ -38,6 +38,22 @@ _LOADERS = ("LoadERPImage", "LoadERPMaps")
 _TEST_CFG = ("score_thr", "nms_iou_thr", "max_boxes", "steady_roll")
 
 
+def bare_pipeline(dataset: Mapping[str, Any]) -> Compose:
+    """The pipeline in a dataset's config, without the steps that read files."""
+    return Compose(
+        [step for step in dataset.get("pipeline") or [{"type": "PackERPInputs"}] if step["type"] not in _LOADERS]
+    )
+
+
+def bare_sample(name: str, rgb: NDArray[np.uint8], camera: ERPCamera, classes: Sequence[str]) -> dict[str, Any]:
+    """What `bare_pipeline` takes for a picture (H, W, 3) that has no labels."""
+    none = to_lidar_boxes(torch.zeros(0, 7))
+    sample = {"img": rgb[..., ::-1].copy(), "ori_shape": rgb.shape[:2], "img_shape": rgb.shape[:2], "roll_px": 0}
+    sample |= {"token": name, "img_path": name, "sample_idx": 0, "erp_camera": camera, "classes": classes}
+    sample |= {"gt_bboxes_3d": none, "ignored_bboxes_3d": none, "gt_labels_3d": np.zeros(0, np.int64)}
+    return sample | {"unlabelled_regions": np.zeros((0, 4), np.float32), "variant": 0}
+
+
 def _config_of(weights: str) -> Config:
     """The config that a checkpoint holds, or the least one that fits a model file."""
     checkpoint = read_checkpoint(weights)
@@ -96,8 +112,7 @@ class ERPDet3DInferencer:
         if getattr(self.model, "range_given", False):
             self.model.range_given = False  # a bare picture has no depth map
         self.model.to(device or get_device()).eval()
-        steps = dataset.get("pipeline") or [{"type": "PackERPInputs"}]
-        self.pipeline = Compose([step for step in steps if step["type"] not in _LOADERS])
+        self.pipeline = bare_pipeline(dataset)
         self.arrays_seen = 0
 
     def _pictures(self, inputs: Any, defaults: Mapping[str, Any]) -> Iterator[tuple[str, NDArray[np.uint8], ERPCamera]]:
@@ -118,17 +133,12 @@ class ERPDet3DInferencer:
                     raise PanoOmniError(f"An array is {source.dtype} {source.shape}. Give (H, W, 3) uint8 BGR.")
                 yield name, rgb, camera_for(name, rgb.shape[:2], item["lat_range_deg"], item["camera_height_m"])
 
-    def _pack(self, name: str, rgb: NDArray[np.uint8], camera: ERPCamera) -> Any:
-        none = to_lidar_boxes(torch.zeros(0, 7))
-        sample = {"img": rgb[..., ::-1].copy(), "ori_shape": rgb.shape[:2], "img_shape": rgb.shape[:2], "roll_px": 0}
-        sample |= {"token": name, "img_path": name, "sample_idx": 0, "erp_camera": camera, "classes": self.classes}
-        sample |= {"gt_bboxes_3d": none, "ignored_bboxes_3d": none, "gt_labels_3d": np.zeros(0, np.int64)}
-        return self.pipeline(sample | {"unlabelled_regions": np.zeros((0, 4), np.float32), "variant": 0})
-
     @torch.no_grad()
     def _predict(self, pictures: Iterator[Any], batch_size: int) -> Iterator[tuple[Det3DDataSample, Any]]:
         while batch := [one for _, one in zip(range(batch_size), pictures, strict=False)]:
-            samples = self.model.test_step(pseudo_collate([self._pack(*one) for one in batch]))
+            samples = self.model.test_step(
+                pseudo_collate([self.pipeline(bare_sample(*one, self.classes)) for one in batch])
+            )
             yield from zip(samples, (rgb for _, rgb, _ in batch), strict=True)
 
     def __call__(

@@ -1,7 +1,9 @@
 """Boxes on the panorama, where straight edges are curves."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from PIL import Image, ImageDraw
 from torch import Tensor
@@ -14,12 +16,13 @@ from panoomni.viz.style import INK, Mark, label_font
 _POINTS_PER_EDGE = 64
 
 
-def _draw_curve(draw: ImageDraw.ImageDraw, uv: Tensor, size_px: tuple[int, int], mark: Mark, width_px: int) -> None:
-    # Unwrapped, then drawn once for each turn that it may reach, so a curve leaves at one side and enters at the other.
-    turns = torch.cat([uv.new_zeros(1), uv[:, 0].diff().round().cumsum(0)])
-    for turn in (-1, 0, 1):
-        points = torch.stack([uv[:, 0] - turns + turn, uv[:, 1]], -1) * uv.new_tensor(size_px) - 0.5
-        draw.line(points.flatten().tolist(), mark.colour, width_px, joint="curve")
+def _draw_curves(draw: ImageDraw.ImageDraw, uv: Tensor, size_px: tuple[int, int], mark: Mark, width_px: int) -> None:
+    # Unwrapped, then drawn once for each turn that it reaches, so a curve leaves at one side and enters at the other.
+    curves = uv.numpy().copy()
+    curves[..., 0] = np.unwrap(curves[..., 0], period=1)
+    for curve in curves:
+        for turn in range(math.floor(curve[:, 0].min()), math.floor(curve[:, 0].max()) + 1):
+            draw.line(((curve - (turn, 0)) * size_px - 0.5).ravel().tolist(), mark.colour, width_px, joint="curve")
 
 
 def _draw_tag(
@@ -50,10 +53,9 @@ def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark
     steps = torch.linspace(-1, 1, _POINTS_PER_EDGE)
     cross = torch.stack([torch.stack([torch.ones_like(steps), steps, sign * steps], -1) for sign in (1, -1)])
     for mark in marks:
-        for edge in camera.project(box_outlines(mark.box, _POINTS_PER_EDGE)):
-            _draw_curve(draw, edge, image.size, mark, line_px)
-        for diagonal in camera.project(box_points(mark.box, cross)) if mark.has_front else ():
-            _draw_curve(draw, diagonal, image.size, mark, line_px // 2)
+        _draw_curves(draw, camera.project(box_outlines(mark.box, _POINTS_PER_EDGE)), image.size, mark, line_px)
+        if mark.has_front:
+            _draw_curves(draw, camera.project(box_points(mark.box, cross)), image.size, mark, line_px // 2)
     taken: list[tuple[float, float, float]] = []
     for mark in reversed(marks):  # near objects have the first choice of place
         if mark.caption:

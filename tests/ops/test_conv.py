@@ -34,6 +34,17 @@ def test_values_and_gradients_are_those_of_dense_convolution(count, side, kernel
     torch.testing.assert_close(*(torch.autograd.grad(one, inputs, grad.double()) for one in (ours, theirs)))
 
 
+@given(st.integers(1, 3000), st.integers(1, 14), st.sampled_from([1, 3, 5]), st.sampled_from([(3, 5), (32, 48)]))
+def test_the_compiled_path_gives_those_of_dense_convolution_too(count, side, kernel, dims):
+    compiled, voxels = pytest.importorskip("panoomni.ops.numba_conv").convolve, scattered(count, side)
+    inputs = [
+        torch.randn(size, requires_grad=True) for size in ((len(voxels), dims[0]), (dims[1], *[kernel] * 3, dims[0]))
+    ]
+    results, grad = [one(*inputs, voxels) for one in (compiled, dense_convolve)], torch.randn(len(voxels), dims[1])
+    ours, theirs = ([one, *torch.autograd.grad(one, inputs, grad)] for one in results)
+    torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=1e-4)
+
+
 def test_gradcheck():
     voxels = scattered(25, 4)
     inputs = [torch.randn(size).double().requires_grad_() for size in ((len(voxels), 2), (2, 3, 3, 3, 2))]
@@ -56,7 +67,8 @@ def test_layers_share_one_table(monkeypatch):
     plans, plan = [], torch_conv._plan
     monkeypatch.setattr(torch_conv, "_plan", lambda *given: plans.append(1) or plan(*given))
     voxels = scattered(50, 5)
-    SubMConv3d(2, 2, 5)(SubMConv3d(2, 2, 5)(torch.randn(len(voxels), 2), voxels), voxels)
+    with torch.no_grad():
+        SubMConv3d(2, 2, 5)(SubMConv3d(2, 2, 5)(torch.randn(len(voxels), 2), voxels), voxels)
     assert len(plans) == 1
 
 

@@ -21,7 +21,7 @@ from panoomni.geometry.sampling import resize
 from panoomni.models.panogsdet import GaussianDetector, PanoFormer, RoomTargets
 from panoomni.ops import torch_conv
 from panoomni.ops.backends import Operator
-from panoomni.ops.conv import conv_backend, spconv_convolve
+from panoomni.ops.conv import conv_backend, cpu_convolve, spconv_convolve
 from panoomni.ops.voxels import Voxels, voxelise
 
 CONFIG = Path(__file__).parents[2] / "configs/panogsdet/structured3d.py"
@@ -76,8 +76,8 @@ def convolution(convolve: Operator, threads: int, voxels: Voxels) -> Callable[[]
     return run
 
 
-def report_convolution(device: torch.device) -> None:
-    """Print the times on about 50,000 voxels of the room."""
+def report_convolution(device: torch.device) -> dict[str, float]:
+    """Print and return the seconds on about 50,000 voxels of the room."""
     points = (
         ROOM.camera.pixel_rays(*RIGS["structured3d"].size_px) * torch.from_numpy(ROOM.range_m)[..., None]
     ).flatten(0, 1)
@@ -94,10 +94,12 @@ def report_convolution(device: torch.device) -> None:
 
         spconv.pytorch.ops.get_current_stream = lambda: 0  # its CPU backward asks for a CUDA stream
         rivals = {"spconv, 1 thread": (partial(spconv_convolve, "spconv"), 1)}  # with more, its sums are wrong
-        rivals |= {f"torch, {count} thread{'s' * (count > 1)}": (torch_conv.convolve, count) for count in (1, threads)}
+        rivals |= {f"ours, {count} thread{'s' * (count > 1)}": (cpu_convolve, count) for count in (1, threads)}
+        rivals["our torch path"] = (torch_conv.convolve, threads)
     times_s = seconds([convolution(*rival, voxels) for rival in rivals.values()], device)
     for name, taken_s in zip(rivals, times_s, strict=True):
         print(f"  {name}: {1000 * taken_s:.1f} ms")
+    return dict(zip(rivals, times_s, strict=True))
 
 
 def main() -> None:

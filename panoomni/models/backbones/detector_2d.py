@@ -1,11 +1,13 @@
 """A frozen Hugging Face 2D detector with classes of its own."""
 
 from abc import ABC, abstractmethod
+from types import SimpleNamespace
 
 import torch
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.backbones.kernels import FoldedResNet, frozen_kernels
 from panoomni.models.backbones.names import name_key
 from panoomni.models.backbones.pretrained import load_config, load_pretrained
 
@@ -22,6 +24,7 @@ class Detector2D(ABC):
 
     name: str
     label_ids: dict[str, int]
+    batches_on_cpu = False  # for most, a batch only spills the processor's cache
 
     def ids_of(self, label: str) -> list[int]:
         """Its index for `label`, or else those for other spellings of it."""
@@ -56,6 +59,11 @@ class ClosedDetector(Detector2D):
             )
         self.name = name
         self._model = load_pretrained(name, "AutoModelForObjectDetection")
+        if config.model_type == "detr" and not self._model.graph:
+            for part in filter(FoldedResNet.fits, self._model.network.modules()):
+                if not isinstance(part.forward, FoldedResNet):
+                    part.forward = FoldedResNet(part)
+                self.batches_on_cpu = True
         names = {int(index): label.lower() for index, label in config.id2label.items()}
         self.label_ids = {
             label: index for index, label in names.items() if label not in ("n/a", _NEVER_IN_COCO.get(index))
@@ -66,12 +74,18 @@ class ClosedDetector(Detector2D):
         size_px = self._model.fixed_size_px
         return f"{self._model.digest}:{size_px}" if size_px else self._model.digest
 
+    def predict(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
+        """The model's own logits (B, Q, classes) and boxes (B, Q, 4), for pictures that are ready for it."""
+        outputs = self._model.network(pixel_values=pictures)
+        return outputs.logits, outputs.pred_boxes
+
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
         # A model that was trained at many sizes reads the view as it is, which is quicker than enlarging it.
         prepare = self._model.process if self._model.fixed_size_px else self._model.normalise
         pictures = prepare(pictures)
-        outputs = self._model.network(pixel_values=pictures)
-        outputs.logits, outputs.pred_boxes = outputs.logits.float(), outputs.pred_boxes.float()
+        with frozen_kernels(pictures.device, may_round=False):  # eight bits would place an edge 3 pixels off
+            logits, boxes = (self._model.graph or self.predict)(pictures)
+        outputs = SimpleNamespace(logits=logits.float(), pred_boxes=boxes.float())
         found = self._model.processor.post_process_object_detection(outputs, threshold=MIN_SCORE)
         return [(one["boxes"].clamp(0, 1), one["scores"], one["labels"]) for one in found]

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
-from panoomni.models.backbones.pretrained import load_pretrained
+from panoomni.models.backbones.kernels import frozen_kernels
+from panoomni.models.backbones.pretrained import load_config, load_pretrained
 
 
 class DINOv2:
@@ -12,7 +13,7 @@ class DINOv2:
 
     def __init__(self, name: str, layers: int | None = None) -> None:
         self._model = load_pretrained(name, "AutoModel")
-        config = self._model.network.config
+        config = load_config(name)
         if not config.model_type.startswith("dinov2"):
             raise PanoOmniError(f"'{name}' is a {config.model_type} model. This encoder must be a DINOv2.")
         self._layers = layers
@@ -24,6 +25,15 @@ class DINOv2:
         """Differs whenever the features would."""
         return f"{self._model.digest}:{self._layers}"
 
+    def tokens(self, pictures: Tensor) -> Tensor:
+        """The class token, any registers and the patches (B, N, dim) of normalised pictures (B, 3, H, W)."""
+        network = self._model.network
+        tokens = network.embeddings(pictures)
+        for block in network.encoder.layer[: self._layers]:
+            output = block(tokens)
+            tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
+        return network.layernorm(tokens)
+
     @torch.no_grad()
     def __call__(self, pictures: Tensor) -> tuple[Tensor, Tensor]:
         """Class tokens (B, dim) and patch maps (B, dim, H / patch, W / patch) of RGB pictures (B, 3, H, W) in 0..1.
@@ -32,10 +42,6 @@ class DINOv2:
         """
         rows, columns = (side // self.patch_px for side in pictures.shape[2:])
         pictures = self._model.normalise(pictures)
-        network = self._model.network
-        tokens = network.embeddings(pictures)
-        for block in network.encoder.layer[: self._layers]:
-            output = block(tokens)
-            tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
-        tokens = network.layernorm(tokens).half().float()
+        with frozen_kernels(pictures.device, may_round=True):
+            tokens = (self._model.graph or self.tokens)(pictures).half().float()
         return tokens[:, 0], tokens[:, -rows * columns :].unflatten(1, (rows, columns)).permute(0, 3, 1, 2)

@@ -4,17 +4,20 @@ import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.graphs import OnnxGraph
 
 DEFAULT_DETECTOR_2D = "facebook/detr-resnet-50"
 DEFAULT_PROMPTED_DETECTOR = "google/owlvit-base-patch32"
 DEFAULT_ENCODER = "facebook/dinov2-small"
+GRAPH_FILE = "graph.onnx"
 
 
 def check_transformers() -> None:
@@ -49,35 +52,48 @@ def _loading(name: str) -> Iterator[Any]:
         transformers.logging.set_verbosity(verbosity)
 
 
-def _source(name: str) -> str:
-    return os.path.expanduser(name.strip())
+def _fetch(kind: Any, name: str, **options: Any) -> Any:
+    """From disk if it is there, which asks nothing of the network, and else from the hub."""
+    load = partial(kind.from_pretrained, os.path.expanduser(name.strip()), trust_remote_code=False, **options)
+    try:
+        return load(local_files_only=True)
+    except OSError:
+        return load()
 
 
 @cache
 def load_config(name: str) -> Any:
     """The transformers config of the model `name`, which tells its kind before its weights are fetched."""
     with _loading(name) as transformers:
-        return transformers.AutoConfig.from_pretrained(_source(name), trust_remote_code=False)
+        return _fetch(transformers.AutoConfig, name)
 
 
 def load_tokenizer(name: str) -> Any:
     """The tokenizer of the model `name`."""
     with _loading(name) as transformers:
-        return transformers.AutoTokenizer.from_pretrained(_source(name), trust_remote_code=False)
+        # With its files missing from disk, a tokenizer comes out empty rather than failing, so the hub is asked.
+        return transformers.AutoTokenizer.from_pretrained(os.path.expanduser(name.strip()), trust_remote_code=False)
 
 
 class Pretrained:
     """A frozen network with its image processor.
 
     It is not an `nn.Module`, so it stays out of its owner's checkpoints, optimiser, initialisation and train mode.
+
+    Attributes:
+        graph: From a bundle's folder, the ONNX graph that stands for the network, which is then None.
     """
 
     def __init__(self, name: str, auto_class: str) -> None:
         with _loading(name) as transformers:
-            self.network, report = getattr(transformers, auto_class).from_pretrained(
-                _source(name), use_safetensors=True, trust_remote_code=False, output_loading_info=True
-            )
-            self.processor = transformers.AutoImageProcessor.from_pretrained(_source(name), trust_remote_code=False)
+            self.processor = _fetch(transformers.AutoImageProcessor, name)
+        self.network: Any = None
+        self.graph = OnnxGraph(Path(name, GRAPH_FILE)) if Path(name, GRAPH_FILE).is_file() else None
+        if self.graph:
+            return
+        with _loading(name) as transformers:
+            kind = getattr(transformers, auto_class)
+            self.network, report = _fetch(kind, name, use_safetensors=True, output_loading_info=True)
         # A classifier's checkpoint has no pooler, and none is read. transformers 4 puts the model's name in front.
         missing = sorted(key for key in report["missing_keys"] if "pooler" not in key.split(".")[:2])
         if len(missing) < len(report["missing_keys"]):
@@ -104,7 +120,7 @@ class Pretrained:
         return (size["height"], size["width"]) if size.get("height") and size.get("width") else None
 
     def _follow(self, pictures: Tensor) -> None:
-        if self.network.device != pictures.device:
+        if self.network is not None and self.network.device != pictures.device:
             self.network.to(pictures.device)
 
     def normalise(self, pictures: Tensor) -> Tensor:

@@ -15,13 +15,15 @@ from panoomni.geometry.views import enclosing_window, render_views
 from panoomni.models.backbones.dinov2 import DINOv2
 from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
 from panoomni.models.cache import FeatureCache
+from panoomni.models.graphs import ROWS, graph
 from panoomni.models.layers import Trainable, mean_or_zero, zero_linear
 from panoomni.models.omniact3d.interface import heading_fan, heading_logits, turn_to_likeliest
 from panoomni.models.omniact3d.wilddet3d.branches import LingBotEncoder
 from panoomni.models.structures import Panorama
+from panoomni.profiling import stage
 
 _MAX_CROP_RAD = math.radians(60)
-_CROPS_PER_BATCH = {"cpu": 4, "cuda": 64}
+_CROPS_PER_BATCH = {"cpu": 8, "cuda": 64}
 
 
 def crop_views(boxes: Tensor, margin: float) -> tuple[Tensor, Tensor]:
@@ -120,15 +122,20 @@ class AGHE(Trainable):
         states = boxes_to_states(boxes)
         lon = states[:, 1:2] * self.use_longitude
         geometry = torch.cat([states[:, :1], lon.sin(), lon.cos(), states[:, 3:6]], -1)
+        return self._vote(appearance, geometry, labels)
+
+    @graph(ROWS, ROWS, ROWS)
+    def _vote(self, appearance: Tensor, geometry: Tensor, labels: Tensor) -> Tensor:
         codes = self.place_codes + (self.class_codes[labels] + self.geometry_code(geometry))[:, None]
         # Each cell votes, with a weight, through the same layers. That learns parts, such as lamps, from few objects.
-        votes = self.vote(self.look(F.layer_norm(appearance, appearance.shape[-1:])) + codes).float()
+        votes = self.vote(self.look(F.layer_norm(appearance, (self.encoder.dim,))) + codes).float()
         return (votes[..., :-1] * votes[..., -1:].softmax(1)).sum(1)
 
     def wanted(self, scores: Tensor, labels: Tensor) -> Tensor:
         """Which (N,) of the boxes with these scores (N,) and classes (N,) are worth a crop."""
         return (scores >= self.min_score) & ~torch.isin(labels, labels.new_tensor(self.skip_labels))
 
+    @stage("AGHE")
     def read(self, panorama: Panorama, boxes: Tensor, labels: Tensor, cache: FeatureCache | None = None) -> Tensor:
         """`observed_heading` of boxes (N, 7) of classes `labels` (N,) in a panorama."""
         return self.observed_heading(self.appearance(panorama, boxes, cache), boxes, labels)

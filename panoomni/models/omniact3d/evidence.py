@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from panoomni.geometry.boxes import CORNER_SIGNS, box_points
 from panoomni.geometry.camera import ERPCamera, in_view
 from panoomni.geometry.regions import box_regions
-from panoomni.geometry.sampling import sample_wrapped
+from panoomni.models.graphs import ROWS, graph
 from panoomni.models.layers import mlp, zero_linear
 
 # In half sizes: the middle, the corners and the middles of the four sides.
@@ -40,9 +40,13 @@ class EvidenceReader(nn.Module):
         self.query = nn.Linear(query_dim, dim)
         self.read = mlp(2 * dim + code_dim, dim, dim)
 
+    @graph(ROWS)
+    def _shift(self, queries: Tensor) -> Tensor:
+        return self.max_offset * self.offsets(queries).float().tanh()
+
     def support_points(self, boxes: Tensor, queries: Tensor) -> Tensor:
         """Points (N, 13, 3) in metres: the template, moved by at most `max_offset` half sizes along each box axis."""
-        offsets = self.max_offset * self.offsets(queries).float().tanh().unflatten(1, (-1, 3))
+        offsets = self._shift(queries).unflatten(1, (-1, 3))
         return box_points(boxes, boxes.new_tensor(SUPPORT_POINTS) + offsets)
 
     def locate(self, boxes: Tensor, queries: Tensor, camera: ERPCamera) -> tuple[Tensor, Tensor]:
@@ -50,9 +54,11 @@ class EvidenceReader(nn.Module):
         uv = camera.project(self.support_points(boxes, queries))
         return uv, projection_descriptor(boxes, uv)
 
-    def forward(self, memory: Tensor, support_uv: Tensor, queries: Tensor, codes: Tensor) -> Tensor:
-        """The evidence V (N, dim) in a memory (C, rows, columns). `codes` (N, code_dim) encode state and descriptor."""
-        samples = self.norm(sample_wrapped(memory, support_uv)) + self.point_codes
+    def forward(self, samples: Tensor, queries: Tensor, codes: Tensor) -> Tensor:
+        """The evidence V (N, dim) in the memory's samples (N, 13, C). `codes` (N, code_dim) describe the box."""
+        samples = self.norm(samples) + self.point_codes
         query = self.query(queries)
-        attention = ((self.key(samples) * query[:, None]).sum(-1) / math.sqrt(query.shape[-1])).softmax(-1)
-        return self.read(torch.cat([(attention[..., None] * self.value(samples)).sum(1), query, codes], -1))
+        # Both layers are linear, so they are applied once for each box and not for each of its points.
+        affinities = (samples * (query @ self.key.weight)[:, None]).sum(-1) / math.sqrt(self.query.out_features)
+        seen = self.value((affinities.softmax(-1)[..., None] * samples).sum(1))
+        return self.read(torch.cat([seen, query, codes], -1))

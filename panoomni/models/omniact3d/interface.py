@@ -80,6 +80,10 @@ class FrozenDetector(Trainable, ABC, Generic[Features]):
         `targets` are given only in training, where a detector may draw hypotheses from them.
         """
 
+    def encode_alone(self, panorama: Panorama, cache: FeatureCache | None = None) -> tuple[Features, Tensor]:
+        """`encode`, when nothing but `decode` will read the memory. A detector may then save itself work."""
+        return self.encode(panorama, cache)
+
     @abstractmethod
     def decode(self, features: Features, memory: Tensor, camera: ERPCamera) -> Hypotheses:
         """Hypotheses that are differentiable in `memory`, in an order that does not depend on it."""

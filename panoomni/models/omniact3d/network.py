@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from panoomni import profiling
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import states_to_boxes
 from panoomni.geometry.iou import nms_3d
@@ -75,6 +76,7 @@ class OmniAct3DNetwork(Network):
             self.add_module(name, refiner)
         self.aghe: AGHE | None = part("aghe", aghe, num_classes=len(self.classes))
 
+    @profiling.stage("ERGA-Ray")
     def _adapt(self, memory: Tensor, panorama: Panorama) -> Tensor:
         if self.erga is None or not self.erga.trained:
             return memory
@@ -84,12 +86,17 @@ class OmniAct3DNetwork(Network):
     def _hypothesise(
         self, panorama: Panorama, cache: FeatureCache | None, targets: Targets | None
     ) -> tuple[Hypotheses, Tensor, Any]:
-        features, memory = self.detector.encode(panorama, cache, targets)
+        readers = (getattr(self, name) for name in ("erga", "varc", *self.refiner_names))
+        if targets is None and not any(part is not None and part.trained for part in readers):
+            features, memory = self.detector.encode_alone(panorama, cache)
+        else:
+            features, memory = self.detector.encode(panorama, cache, targets)
         memory = self._adapt(memory, panorama)
         return self.detector.decode(features, memory, panorama.camera), memory, features
 
     def _act(self, name: str, hypotheses: Hypotheses, memory: Tensor, panorama: Panorama) -> Hypotheses:
-        result = self.part(name)(hypotheses, memory, panorama.camera)
+        with profiling.stage("VARC" if name == "varc" else name):
+            result = self.part(name)(hypotheses, memory, panorama.camera)
         return replace(hypotheses, states=result.states) if name == "varc" else result
 
     @torch.no_grad()

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from panoomni.geometry.boxes import boxes_to_states, states_to_boxes, wrap_clamp
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.sampling import sample_wrapped
+from panoomni.models.graphs import ROWS, graph
 from panoomni.models.layers import Trainable, mean_or_zero, mlp, zero_linear
 from panoomni.models.omniact3d.evidence import EvidenceReader
 from panoomni.models.omniact3d.interface import Hypotheses
@@ -116,6 +118,14 @@ class VARC(Trainable):
         embedded = torch.cat([states[:, [0, 3, 4, 5]], angles.sin(), angles.cos()], -1)
         return torch.cat([self.state_encoder(embedded), self.projection_encoder(descriptors)], -1)
 
+    @graph(ROWS, ROWS, ROWS, ROWS, ROWS)
+    def _reason(self, samples: Tensor, states: Tensor, descriptors: Tensor, queries: Tensor, cues: Tensor) -> Tensor:
+        codes = self._codes(states, descriptors)
+        evidence = self.reader(samples, queries, codes)
+        hidden = self.reasoner(torch.cat([evidence, queries, codes, self.cue_encoder(cues)], -1))
+        layers = [self.action, *((self.gate, self.direction, self.magnitude) if self.structured else ())]
+        return torch.cat([layer(hidden).float() for layer in layers], -1)
+
     def forward(self, hypotheses: Hypotheses, memory: Tensor, camera: ERPCamera) -> Actions:
         """Act on `hypotheses`, given the memory (memory_dim, rows, columns) on the grid of `camera`."""
         actions = self._act(hypotheses, memory, camera)
@@ -129,20 +139,19 @@ class VARC(Trainable):
         if self.fixed_evidence:
             lon = torch.arange(support_uv.shape[1], device=states.device) * math.tau / support_uv.shape[1]
             support_uv = camera.angles_to_uv(lon, 0 * lon) + 0 * support_uv  # every weight needs a gradient
-        codes = self._codes(states, descriptors)
-        evidence = self.reader(memory, support_uv, queries, codes)
-        hidden = self.reasoner(torch.cat([evidence, queries, codes, self.cue_encoder(hypotheses.cues)], -1))
+        samples = sample_wrapped(memory, support_uv)
+        outputs = self._reason(samples, states, descriptors, queries, hypotheses.cues)
         if not self.structured:
-            steps, undecided = self.action(hidden).float() * self.bounds, torch.zeros_like(hypotheses.cues)
+            steps, undecided = outputs * self.bounds, torch.zeros_like(hypotheses.cues)
             return Actions(wrap_clamp(states, steps, camera), steps, undecided[:, 0], undecided, undecided[:, 0])
-        gate_logits, direction_logits = self.gate(hidden).float(), self.direction(hidden).float()
-        magnitudes = self.magnitude(hidden).float().sigmoid()
+        action, gate_logits, direction_logits, magnitudes = outputs.split([6, 1, 3, 1], -1)
+        magnitudes = magnitudes.sigmoid()
         if self.training or not self.hard_direction:
             chances = direction_logits.softmax(-1)
             directions = chances[:, 2:] - chances[:, :1]
         else:
             directions = direction_logits.argmax(-1, keepdim=True) - _STAY
-        shares = torch.cat([directions * magnitudes, self.action(hidden).float().tanh()], -1)
+        shares = torch.cat([directions * magnitudes, action.tanh()], -1)
         steps = gate_logits.sigmoid() * shares * self.bounds
         return Actions(wrap_clamp(states, steps, camera), steps, gate_logits[:, 0], direction_logits, magnitudes[:, 0])
 

@@ -22,6 +22,7 @@ from panoomni.models.panogsdet.surface import Surface, find_surface
 from panoomni.models.panogsdet.targets import RoomTargets, cube_loss, label_pixels
 from panoomni.models.structures import Detections
 from panoomni.ops.splat import splat_cube
+from panoomni.profiling import stage
 
 _TURN_JITTER_RAD = math.radians(4)
 _MIN_FOUND_SHARE = 0.25  # in training, a box with less of its Gaussians in the foreground has them all put there
@@ -102,11 +103,15 @@ class GaussianDetector(Trainable):
         self.head = DetectionHead(dim, head_dim, len(classes), cell_m, head_levels)
 
     def _gaussians(self, range_m: Tensor, colours: Tensor, features: Tensor) -> tuple[Surface, Gaussians, Tensor]:
-        surface = find_surface(range_m, self.align_to_walls, _TURN_JITTER_RAD * self.training)
-        gaussians = self.blocks(self.lifting(surface, colours, features))
+        with stage("lifting"):
+            surface = find_surface(range_m, self.align_to_walls, _TURN_JITTER_RAD * self.training)
+            gaussians = self.lifting(surface, colours, features)
+        with stage("optimisation"):
+            gaussians = self.blocks(gaussians)
         return surface, gaussians, 1 - gaussians.probs[:, -1] >= self.foreground_thr * self.semantic
 
     @torch.no_grad()
+    @stage("head")
     def forward(
         self, range_m: Tensor, colours: Tensor, features: Tensor, score_thr: float, nms_iou_thr: float
     ) -> tuple[list[Detections], Gaussians]:
@@ -125,6 +130,7 @@ class GaussianDetector(Trainable):
             results.append(replace(found, boxes=turn_boxes(found.boxes, turn_rad)))
         return results, gaussians.turned(surface.turns_rad)
 
+    @stage("splatting")
     @full_precision
     def render(self, gaussians: Gaussians, count: int) -> Tensor:
         """Class probabilities (count, 6, face_px, face_px, classes + 1) on the cube faces of `count` panoramas."""
@@ -132,6 +138,7 @@ class GaussianDetector(Trainable):
         fields = (gaussians.centres, gaussians.covariances(), gaussians.opacities, gaussians.probs)
         return torch.stack(list(map(partial(splat_cube, face_px=self.face_px), *(one.split(sizes) for one in fields))))
 
+    @stage("head")
     def loss(
         self,
         range_m: Tensor,

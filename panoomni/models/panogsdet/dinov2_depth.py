@@ -13,6 +13,7 @@ from panoomni.geometry.sampling import resize_wrapped, wrap_columns
 from panoomni.models.backbones.dinov2 import DINOv2
 from panoomni.models.backbones.pretrained import DEFAULT_ENCODER
 from panoomni.models.cache import ROLL_STEPS, FeatureCache
+from panoomni.models.graphs import graph
 from panoomni.models.layers import WrapConv2d
 from panoomni.models.panogsdet.depth import DepthNetwork, neighbour_differences, sphere_pictures
 from panoomni.models.structures import Panorama
@@ -48,7 +49,7 @@ class _Context(nn.Module):
         self.attend = nn.TransformerEncoderLayer(dim, dim // 32, 2 * dim, 0, "gelu", batch_first=True, norm_first=True)
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.attend((maps + self.place(maps)).flatten(2).mT).mT.reshape(maps.shape)
+        return self.attend((maps + self.place(maps)).flatten(2).transpose(1, 2)).transpose(1, 2).reshape(maps.shape)
 
 
 class _Enlarge(nn.Module):
@@ -60,7 +61,7 @@ class _Enlarge(nn.Module):
         self.detail = nn.Sequential(WrapConv2d(12 + _LATITUDE_DIM, dim, (3, 3)), nn.GELU(), nn.Conv2d(dim, dim, 1))
 
     def forward(self, maps: Tensor, pictures: Tensor) -> Tensor:
-        height, width = 2 * maps.shape[2], 2 * maps.shape[3]
+        height, width = (2 * int(side) for side in maps.shape[2:])  # in an export, sizes are tensors
         patches = F.pixel_unshuffle(F.adaptive_avg_pool2d(pictures, (2 * height, 2 * width)), 2)
         return self.refine(resize_wrapped(self.narrow(maps), height, width) + self.detail(_with_latitude(patches)))
 
@@ -121,7 +122,10 @@ class DINOv2Depth(DepthNetwork):
         return torch.stack([self._recall(one, cache) for one in panoramas]) if cache else self._encode(panoramas)
 
     def decode(self, features: Tensor, panoramas: Sequence[Panorama]) -> Tensor:
-        pictures = sphere_pictures(panoramas, 8 * self.token_rows)
+        return self._decode(features, sphere_pictures(panoramas, 8 * self.token_rows))
+
+    @graph((), ())
+    def _decode(self, features: Tensor, pictures: Tensor) -> Tensor:
         pictures = (pictures - pictures.mean((2, 3), keepdim=True)) / (pictures.std((1, 2, 3), keepdim=True) + 0.01)
         maps = self.tokens(_with_latitude(self.drop(features)))
         for enlarge in self.enlarge:

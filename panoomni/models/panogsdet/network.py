@@ -24,6 +24,7 @@ from panoomni.models.panogsdet.surface import floor_heights, is_known
 from panoomni.models.panogsdet.targets import RoomTargets
 from panoomni.models.panogsdet.view_depth import model_range
 from panoomni.models.structures import Detections, Panorama
+from panoomni.profiling import stage
 
 Ranges = Sequence[Tensor | None]
 
@@ -130,6 +131,7 @@ class PanoGSDetNetwork(Network):
         return found[found.labels >= 0][: self.max_boxes]
 
     @torch.no_grad()
+    @stage("depth network")
     def _inputs(
         self, panoramas: Sequence[Panorama], given: Ranges, cache: FeatureCache | None, anchor: bool = False
     ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:

@@ -13,6 +13,7 @@ from torchvision.transforms.functional import normalize
 
 from panoomni.geometry.sampling import resize_wrapped, wrap_columns
 from panoomni.models.cache import FeatureCache
+from panoomni.models.graphs import graph
 from panoomni.models.layers import WrapConv2d
 from panoomni.models.panogsdet.depth import DepthNetwork, neighbour_differences, sphere_pictures
 from panoomni.models.structures import Panorama
@@ -46,7 +47,7 @@ class _Attention(nn.Module):
         def by_head(values: Tensor) -> Tensor:
             return values.unflatten(-1, (self.heads, -1)).movedim(3, 1).flatten(0, 1).float()
 
-        batch, height, width, _ = maps.shape
+        batch, height, width, _ = map(int, maps.shape)  # in an export, sizes are tensors
         query = self.q_proj(maps)
         places = tangent_taps(height, width, maps.device) + by_head(self.offset_proj(query)).unflatten(-1, (_TAPS, 2))
         # Normalised as if corners were aligned and sampled as if they were not: the checkpoints were trained so.
@@ -138,6 +139,7 @@ class PanoFormer(DepthNetwork):
                 nn.init.trunc_normal_(layer.weight, std=0.02)
                 nn.init.zeros_(layer.bias)
 
+    @graph(())
     def features(self, pictures: Tensor) -> Tensor:
         """Features (B, 64, H / 2, W / 2) of RGB pictures (B, 3, H, W) in 0..1, with sides raised to multiples of 32."""
         size = [_STRIDE_PX * math.ceil(side / _STRIDE_PX) for side in pictures.shape[2:]]
@@ -160,6 +162,10 @@ class PanoFormer(DepthNetwork):
         return self.features(sphere_pictures(panoramas, self.rows_px))  # at 17 MB each, not worth caching
 
     def decode(self, features: Tensor, panoramas: Sequence[Panorama]) -> Tensor:
+        return self._decode(features)
+
+    @graph(())
+    def _decode(self, features: Tensor) -> Tensor:
         return self.output_proj(F.interpolate(features, scale_factor=2))[:, 0].float()
 
     def loss(self, range_m: Tensor, true_m: Tensor) -> dict[str, Tensor]:

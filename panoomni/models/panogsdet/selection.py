@@ -45,4 +45,6 @@ def merge_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections:
     codes, probs = ((votes * values).sum(1) for values in (cells.codes, probs))
     boxes, confidences = decode_boxes(codes), confidences[kept]
     kept = suppress(_shared_object(boxes, probs, iou_thr) > 0, confidences)  # voting draws stray boxes onto an object
-    return _by_class(boxes[kept], confidences[kept, None] * probs[kept], score_thr)
+    # Doubt between two names, such as desk and table, is only half a doubt that something is there.
+    shares = probs[kept] / probs[kept].amax(-1, keepdim=True).sqrt()
+    return _by_class(boxes[kept], confidences[kept, None] * shares, score_thr)

@@ -9,6 +9,7 @@ from panoomni.geometry.boxes import wrap_states
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import sample_wrapped
 from panoomni.geometry.views import grid_fractions, window_rays
+from panoomni.models.graphs import ROWS, graph
 from panoomni.models.layers import mlp, zero_linear
 from panoomni.models.omniact3d.open_detector.lift import Lifted
 from panoomni.models.omniact3d.open_detector.proposals import Proposals
@@ -42,18 +43,21 @@ class BoxHead(nn.Module):
         self.fuse = nn.Sequential(nn.GELU(), nn.Linear(query_dim, query_dim), nn.LayerNorm(query_dim))
         self.correction, self.quality = zero_linear(query_dim, 7), zero_linear(query_dim, 1)
 
+    @graph(ROWS, ROWS, ROWS)
+    def _read(self, samples: Tensor, geometry: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        appearance = self.appearance(self.point(samples).flatten(1))
+        queries = self.fuse(appearance + self.geometry(geometry) + self.class_codes(labels)).float()
+        return queries, self.correction(queries).float(), self.quality(queries).float()[:, 0]
+
     def forward(
         self, proposals: Proposals, lifted: Lifted, memory: Tensor, camera: ERPCamera
     ) -> tuple[Tensor, Tensor, Tensor]:
         """States (N, 7), queries (N, query_dim) and 3D score logits (N,), from a memory (C, rows, columns)."""
         fractions = (grid_fractions(_GRID, _GRID, memory.device) - 0.5) * _CONTEXT + 0.5
         samples = sample_wrapped(memory, camera.project(window_rays(proposals.axes, proposals.windows, fractions)))
-        appearance = self.appearance(self.point(samples).flatten(1))
-        geometry = self.geometry(_geometry_code(proposals, lifted))
-        queries = self.fuse(appearance + geometry + self.class_codes(proposals.labels)).float()
-
+        queries, corrections, logits = self._read(samples, _geometry_code(proposals, lifted), proposals.labels)
         bounds = lifted.states.new_tensor([*[_MAX_LOG_RATIO] * 6, math.pi / 2]).repeat(len(proposals), 1)
         bounds[:, 1:3] = _MAX_SHIFT_SHARE * proposals.spans_rad.clamp(max=0.5)
         # Corrections are a few per cent, so the layer's natural scale is made small too.
-        states = wrap_states(lifted.states + bounds * (0.1 * self.correction(queries).float()).tanh())
-        return states, queries, lifted.qualities.logit(1e-3) + self.quality(queries).float()[:, 0]
+        states = wrap_states(lifted.states + bounds * (0.1 * corrections).tanh())
+        return states, queries, lifted.qualities.logit(1e-3) + logits

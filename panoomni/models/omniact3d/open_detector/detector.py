@@ -35,6 +35,7 @@ from panoomni.models.omniact3d.open_detector.proposals import (
 )
 from panoomni.models.omniact3d.open_detector.rings import detection_rings
 from panoomni.models.structures import Panorama, Targets
+from panoomni.profiling import stage
 
 Features = tuple[Proposals, Lifted]
 _ENCODINGS = {"memory": erp_memory, "view-memory": perspective_memory}
@@ -84,6 +85,7 @@ class OpenDetector(FrozenDetector[Features]):
             raise PanoOmniError(f"train_proposals is '{train_proposals}'. Use 'detections', 'labels' or 'both'.")
         self.classes, self._all_classes = tuple(classes), (*classes, *context_classes)
         self.priors = resolve_priors(self._all_classes, priors or {})
+        self._prior_tables: dict[torch.device, PriorTable] = {}
         self.memory_columns, self.max_tokens = memory_columns, max_tokens
         self.train_proposals, self.label_jitter, self.min_score_2d = train_proposals, label_jitter, min_score_2d
         sources = {name: prior.sources for name, prior in zip(self._all_classes, self.priors, strict=True)}
@@ -111,6 +113,7 @@ class OpenDetector(FrozenDetector[Features]):
                 del fields[key]
         return resolved
 
+    @stage("memory")
     def _memory(self, kind: str, panorama: Panorama, cache: FeatureCache | None) -> Tensor:
         grid = memory_grid(panorama.camera, self.memory_columns, self.max_tokens)
         encode: Callable[[Panorama], Tensor] = partial(_ENCODINGS[kind], self.encoder, grid=grid)
@@ -138,9 +141,9 @@ class OpenDetector(FrozenDetector[Features]):
         found = finder.relabel(found)
         return found[found.scores >= self.min_score_2d]
 
+    @stage("proposals")
     def _detections(self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None) -> Proposals:
-        none = memory.new_zeros(0, 4)
-        found = [Proposals.whole(none[:, :2], none, none[:, 0], none[:, 0].long())]
+        found = [Proposals.none(memory.device)]
         found += [self._pretrained_proposals(finder, panorama, cache) for finder in self.finders]
         if self.proposal_head is not None and self.trained:
             found.append(self.proposal_head.propose(memory, panorama.camera))
@@ -151,7 +154,24 @@ class OpenDetector(FrozenDetector[Features]):
         self, panorama: Panorama, cache: FeatureCache | None = None, targets: Targets | None = None
     ) -> tuple[Features, Tensor]:
         memory = self._memory("memory", panorama, cache)
-        priors = PriorTable.of(self.priors, memory.device)
+        return self._lift(panorama, memory, cache, targets), memory
+
+    def encode_alone(self, panorama: Panorama, cache: FeatureCache | None = None) -> tuple[Features, Tensor]:
+        if self.trained:
+            return self.encode(panorama, cache)
+        blank = torch.zeros(self.memory_dim, 1, 1, device=panorama.image.device)  # an untrained head ignores it
+        return self._lift(panorama, blank, cache, None), blank
+
+    def _prior_table(self, device: torch.device) -> PriorTable:
+        if device not in self._prior_tables:
+            self._prior_tables[device] = PriorTable.of(self.priors, device)
+        return self._prior_tables[device]
+
+    @stage("lift")
+    def _lift(
+        self, panorama: Panorama, memory: Tensor, cache: FeatureCache | None, targets: Targets | None
+    ) -> Features:
+        priors = self._prior_table(memory.device)
         if targets is None or self.train_proposals == "detections":
             proposals = self._detections(panorama, memory, cache)
         else:
@@ -164,8 +184,9 @@ class OpenDetector(FrozenDetector[Features]):
                 proposals = Proposals.cat([found, proposals[proposals.from_labels.index_fill(0, seen, False)]])
         lifted = lift(proposals, priors[proposals.labels], panorama.camera.height_m)
         reported = proposals.labels < len(self.classes)
-        return (proposals[reported], lifted[reported]), memory
+        return proposals[reported], lifted[reported]
 
+    @stage("3D head")
     def decode(self, features: Features, memory: Tensor, camera: ERPCamera) -> Hypotheses:
         proposals, lifted = features
         states, queries, logits = self.box_head(proposals, lifted, memory, camera)
@@ -200,7 +221,7 @@ class OpenDetector(FrozenDetector[Features]):
             "loss_score": 0.2 * mean_or_zero(score_error[judged]),
         }
         if self.proposal_head is not None:
-            outlines = PriorTable.of(self.priors, memory.device).outlines[targets.labels]
+            outlines = self._prior_table(memory.device).outlines[targets.labels]
             exact = label_proposals(targets.boxes, targets.labels, outlines)
             losses |= self.proposal_head.loss(memory, panorama.camera, exact, targets.unlabelled)
         return losses

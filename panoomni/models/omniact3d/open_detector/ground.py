@@ -37,6 +37,6 @@ def ground_from_others(
     # An object far off any believable ground, such as a picture of a car, says little.
     variances = variances * (rises**2 / (4 * (prior.diagonal() + variances))).clamp(min=1) ** 2
     variances = variances.clamp(max=1e4)
-    precision = torch.linalg.inv(prior + torch.diag(variances))
+    precision = torch.linalg.inv_ex(prior + torch.diag(variances)).inverse
     means = rises - precision @ rises / precision.diagonal()
     return means.float(), (1 / precision.diagonal() - variances).clamp(min=ROUGHNESS_M**2).sqrt().float()

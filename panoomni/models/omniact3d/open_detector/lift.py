@@ -129,7 +129,7 @@ class _Fit:
             residuals = self.residuals(states + nudges, self.touching_points(states), ground_m, ground_noise_m)
             jacobian = ((residuals[..., 1:, :] - residuals[..., :1, :]) / delta).double()
             normal = jacobian @ jacobian.mT + torch.eye(6, device=states.device)
-            covariance = torch.linalg.inv(normal)
+            covariance = torch.linalg.inv_ex(normal).inverse  # `inv` would wait for a GPU, to check it
             step = (covariance @ jacobian @ residuals[..., :1, :].mT.double()).mT.float()
             states[..., :6] -= step / (step.abs().amax(-1, keepdim=True) / 0.3).clamp(min=1)
             states[..., 2].clamp_(-1.4, 1.4)

@@ -16,6 +16,7 @@ from panoomni.geometry.views import MAX_WINDOW_RAD, enclosing_window, grid_fract
 from panoomni.models.backbones.detector_2d import Detector2D
 from panoomni.models.omniact3d.open_detector.rings import Ring
 from panoomni.models.structures import Panorama, Rows
+from panoomni.profiling import stage
 
 _CUT_MARGIN_PX = 6
 _BLACK = 1.5 / 255
@@ -46,6 +47,12 @@ class Proposals(Rows):
         """Detected proposals with no edge cut."""
         cut = torch.zeros_like(windows, dtype=torch.bool)
         return cls(axes, windows.clamp(-MAX_WINDOW_RAD, MAX_WINDOW_RAD), cut, scores, labels, cut[:, 0])
+
+    @classmethod
+    def none(cls, device: torch.device) -> "Proposals":
+        """No proposals."""
+        rows = torch.zeros(0, 4, device=device)
+        return cls.whole(rows[:, :2], rows, rows[:, 0], rows[:, 0].long())
 
     @cached_property
     def regions(self) -> Tensor:
@@ -87,15 +94,18 @@ def _cut_edges(picture: Tensor, boxes: Tensor) -> Tensor:
 
 def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ring]) -> Proposals:
     """Everything that `detector` sees in every view, with its own label ids and with duplicates."""
-    found = []
+    device = panorama.image.device
+    found = [Proposals.none(device)]
     for ring in rings:
-        pictures = ring.render(panorama.pixels, panorama.camera)
-        # Batches are faster on a GPU and slower on a CPU.
-        batches = pictures.split(len(pictures) if pictures.is_cuda else 1)
-        results = [result for batch in batches for result in detector(batch)]
-        for picture, axis, window, (boxes, scores, labels) in zip(
-            pictures, *ring.views(pictures.device), results, strict=True
-        ):
+        with stage("views"):
+            pictures, (axes, ring_windows) = ring.render(panorama.pixels, panorama.camera), ring.views(device)
+            darkest, brightest = pictures[:, 1, ::4, ::4].flatten(1).aminmax(dim=1)
+            shown = (brightest - darkest > _BLACK).nonzero()[:, 0].tolist()  # not a mask, or a blank sky
+        with stage("2D detector"):
+            batches = [shown] if shown and (pictures.is_cuda or detector.batches_on_cpu) else [[one] for one in shown]
+            results = [one for batch in batches for one in detector(pictures[batch])]
+        for index, (boxes, scores, labels) in zip(shown, results, strict=True):
+            picture, axis, window = pictures[index], axes[index], ring_windows[index]
             windows = (window[[0, 0, 2, 2]].tan() * (1 - 2 * boxes[:, [0, 2, 1, 3]])).atan()
             proposals = Proposals.whole(axis.expand(len(boxes), 2), windows, scores, labels)
             found.append(replace(proposals, cut=_cut_edges(picture, boxes)))

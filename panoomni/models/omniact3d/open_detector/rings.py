@@ -2,12 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.views import render_views
+from panoomni.geometry.views import halvings, read_views, view_positions
 from panoomni.models.structures import Panorama
 
 
@@ -30,7 +31,17 @@ class Ring:
 
     def render(self, pixels: Tensor, camera: ERPCamera) -> Tensor:
         """Their pictures (count, 3, height, width) of a float panorama (3, H, W)."""
-        return render_views(pixels, camera, *self.views(pixels.device), self.size_px)
+        ahead, (axes, windows) = replace(self, start_rad=0.0), self.views(torch.device("cpu"))
+        uv = _first_view(ahead, replace(camera, height_m=None), pixels.device).repeat(self.count, 1, 1, 1)
+        uv[..., 0].add_((-axes[:, :1, None] / math.tau % 1).to(uv.device)).frac_()
+        return read_views(pixels, uv, int(halvings(windows, self.size_px[1], pixels.shape[2])[0]))
+
+
+@lru_cache(8)
+def _first_view(ring: Ring, camera: ERPCamera, device: torch.device) -> Tensor:
+    """Its positions (1, height, width, 2) on the panorama. Those of the other views differ only by a shift."""
+    axes, windows = ring.views(device)
+    return view_positions(camera, axes[:1], windows[:1], ring.size_px)
 
 
 HORIZON_RING = Ring(8, 0.0, 650.0, (384, 800))

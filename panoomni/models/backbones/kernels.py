@@ -1,0 +1,165 @@
+"""Quick kernels for frozen networks on a CPU, and the precision that they run in.
+
+torch multiplies matrices with MKL, which is several times slower than oneDNN on AMD processors, and it attends in
+bfloat16 no faster than in float32. Frozen weights can also be laid out once, and have batch norm folded in.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+from functools import cache
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+# `plain` is float32 in torch's own operators, which alone can be exported and counted.
+Precision = Literal["float32", "bfloat16", "plain"]
+_PRECISION: ContextVar[Precision] = ContextVar("precision", default="float32")
+_PACKED: dict[torch.dtype, Any] = {dtype: WeakIdKeyDictionary() for dtype in (torch.float32, torch.bfloat16)}
+_LONG_TOKENS, _QUERY_ROWS = 512, 512  # a block of scores that stays in the processor's cache
+_DNN = torch.ops.mkldnn
+
+
+@contextmanager
+def frozen_precision(precision: Precision) -> Iterator[None]:
+    """Within it, the heavy layers of frozen networks compute in `precision`. Boxes and geometry never do."""
+    token = _PRECISION.set(precision)
+    try:
+        yield
+    finally:
+        _PRECISION.reset(token)
+
+
+@cache
+def _has_onednn() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
+
+def uses_onednn(device: torch.device) -> bool:
+    """Whether these kernels serve on `device` now."""
+    wanted = device.type == "cpu" and _PRECISION.get() != "plain" and not torch.is_grad_enabled()
+    return wanted and torch.backends.mkldnn.enabled and _has_onednn()
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Whether `device` is a CPU with instructions for bfloat16. Others emulate it, slowly."""
+    return device.type == "cpu" and _has_onednn() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+
+
+def _dtype() -> torch.dtype:
+    reduced = _PRECISION.get() == "bfloat16" and _DNN._is_mkldnn_bf16_supported()
+    return torch.bfloat16 if reduced else torch.float32
+
+
+def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`F.linear` by oneDNN, with no gradient."""
+    return _DNN._linear_pointwise(rows, weight, bias, "none", [], "")
+
+
+class _OneDNN(TorchFunctionMode):
+    def __init__(self, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.dtype = dtype
+
+    def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+        packed = _PACKED[self.dtype]
+        if weight not in packed:
+            packed[weight] = (_DNN._reorder_linear_weight(weight.to(self.dtype), None), bias)
+        return product(rows.to(self.dtype), *packed[weight])
+
+    def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
+        queries = queries * (scale or queries.shape[-1] ** -0.5)
+        result = queries.new_empty(*queries.transpose(1, 2).shape[:-1], values.shape[-1]).transpose(1, 2)
+        if keys.shape[2] < _LONG_TOKENS:
+            for index in range(len(result)):
+                result[index] = (queries[index] @ keys[index].mT).softmax(-1) @ values[index]
+            return result
+        for head in itertools.product(*map(range, result.shape[:2])):
+            its_keys, its_values = keys[head].contiguous(), values[head].T.contiguous()
+            for part, out in zip(queries[head].split(_QUERY_ROWS), result[head].split(_QUERY_ROWS), strict=True):
+                out.copy_(product(product(part.contiguous(), its_keys).softmax(-1), its_values))
+        return result
+
+    def __torch_function__(self, func: Callable[..., Any], _: Any, args: Sequence[Any] = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is F.linear and len(args) == 3 and isinstance(args[1], nn.Parameter) and args[0].numel():
+            return self._linear(*args)
+        if func is F.scaled_dot_product_attention and args[0].ndim == 4:
+            options = [*args[3:], *(value for key, value in kwargs.items() if key != "scale")]
+            ordinary = len(args) >= 3 and not any(isinstance(one, Tensor) or one for one in options)
+            if ordinary and (self.dtype is torch.bfloat16 or args[1].shape[2] >= _LONG_TOKENS):
+                return self._attend(args[0], args[1], args[2], kwargs.get("scale"))
+        return func(*args, **kwargs)
+
+
+def frozen_kernels(device: torch.device, *, may_round: bool) -> AbstractContextManager[Any]:
+    """The context in which to call a frozen transformer. Unless it `may_round`, it stays in float32."""
+    if uses_onednn(device):
+        return _OneDNN(_dtype() if may_round else torch.float32)
+    reduced = may_round and device.type == "cuda" and _PRECISION.get() == "bfloat16"
+    return torch.autocast("cuda", torch.bfloat16) if reduced else nullcontext()
+
+
+class _FoldedConv:
+    def __init__(self, conv: Any, norm: Any, dtype: torch.dtype) -> None:
+        scale = norm.weight * (norm.running_var + getattr(norm, "eps", 1e-5)).rsqrt()
+        self.geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+        self.weight = (conv.weight * scale[:, None, None, None]).to(dtype, memory_format=torch.channels_last)
+        self.bias = (norm.bias - norm.running_mean * scale).to(dtype)
+        self._packed: dict[torch.Size, Tensor] = {}
+
+    def _arguments(self, maps: Tensor) -> tuple[Any, ...]:
+        if maps.shape not in self._packed:  # a layout made for another size is ten times slower
+            self._packed[maps.shape] = _DNN._reorder_convolution_weight(self.weight, *self.geometry, list(maps.shape))
+        return maps, self._packed[maps.shape], self.bias, *self.geometry
+
+    def __call__(self, maps: Tensor, activation: str = "relu") -> Tensor:
+        return _DNN._convolution_pointwise(*self._arguments(maps), activation, [], "")
+
+    def add_to(self, skip: Tensor, maps: Tensor) -> Tensor:
+        return _DNN._convolution_pointwise_.binary(skip, *self._arguments(maps), "add", None, "relu", [], "")
+
+
+class FoldedResNet:
+    """Stands in for the `forward` of DETR's backbone, a timm ResNet, and gives its last stage alone."""
+
+    def __init__(self, resnet: Any) -> None:
+        self._resnet, self._plain = resnet, resnet.forward
+        self._blocks = [block for stage in range(1, 5) for block in getattr(resnet, f"layer{stage}")]
+        self._convs: dict[torch.dtype, dict[nn.Module, _FoldedConv]] = {}
+
+    @staticmethod
+    def fits(module: Any) -> bool:
+        """Whether `module` is a ResNet of plain bottlenecks."""
+        kinds = {type(one).__name__.removeprefix("DetrFrozen") for one in module.modules()}
+        plain = {"FeatureListNet", "Sequential", "Bottleneck", "Conv2d", "BatchNorm2d", "ReLU", "MaxPool2d", "Identity"}
+        return hasattr(module, "layer4") and "Bottleneck" in kinds and kinds <= plain
+
+    def _fold(self, dtype: torch.dtype) -> dict[nn.Module, _FoldedConv]:
+        layers = [one for one in self._resnet.modules() if isinstance(one, nn.Conv2d) or hasattr(one, "running_var")]
+        return {conv: _FoldedConv(conv, norm, dtype) for conv, norm in zip(layers[::2], layers[1::2], strict=True)}
+
+    def _one(self, picture: Tensor, convs: dict[nn.Module, _FoldedConv]) -> Tensor:
+        maps = self._resnet.maxpool(convs[self._resnet.conv1](picture))
+        for block in self._blocks:
+            narrow = convs[block.conv2](convs[block.conv1](maps))
+            skip = maps if block.downsample is None else convs[block.downsample[0]](maps, "none")
+            maps = convs[block.conv3].add_to(skip, narrow)
+        return maps
+
+    def __call__(self, pictures: Tensor) -> list[Tensor]:
+        if not uses_onednn(pictures.device):
+            with frozen_kernels(pictures.device, may_round=True):
+                maps = self._plain(pictures)[-1]
+            return [maps.float()]
+        if (dtype := _dtype()) not in self._convs:
+            self._convs[dtype] = self._fold(dtype)
+        # One at a time, so that each layer's maps stay in the processor's cache.
+        singles = (one.to(dtype, memory_format=torch.channels_last) for one in pictures.split(1))
+        with torch.autocast("cpu", enabled=False):
+            return [torch.cat([self._one(one, self._convs[dtype]) for one in singles]).float()]

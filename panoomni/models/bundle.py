@@ -1,0 +1,50 @@
+"""Reading a bundle: a folder with a model file, its frozen networks and ONNX graphs. docs/formats.md describes it."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from panoomni.errors import PanoOmniError
+from panoomni.models.graphs import OnnxGraph, graph_methods
+from panoomni.models.network import Network
+
+FORMAT_VERSION = 1
+MANIFEST, MODEL_FILE = "bundle.json", "model.safetensors"
+_FROZEN_KEYS = ("detector_2d", "encoder", "depth_model")
+
+
+def frozen_settings(spec: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    """Each dict within `spec`, and its key, whose value names one frozen network or several."""
+    for settings in [spec, *(part for part in spec.values() if isinstance(part, dict))]:
+        yield from ((settings, key) for key in _FROZEN_KEYS if settings.get(key))
+
+
+class Bundle:
+    """The bundle in `folder`."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        try:
+            manifest = json.loads((folder / MANIFEST).read_bytes())
+            version, self._graphs = int(manifest["format_version"]), set(manifest["graphs"])
+        except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+            raise PanoOmniError(
+                f"{folder} is not a bundle: it has no whole {MANIFEST}. Give a folder that `panoomni export` wrote, or "
+                "a model file."
+            ) from error
+        if version > FORMAT_VERSION:
+            raise PanoOmniError(f"{folder} has format version {version}, which is newer. Upgrade panoomni.")
+
+    def locate(self, spec: dict[str, Any]) -> None:
+        """Point the frozen networks of its model file's `spec` at their folders, in place."""
+        for settings, key in frozen_settings(spec):
+            names = settings[key]
+            paths = [str(self.folder / name) for name in ([names] if isinstance(names, str) else names)]
+            settings[key] = paths[0] if isinstance(names, str) else paths
+
+    def attach(self, network: Network) -> None:
+        """Put its graphs in the place of the methods that they were made from."""
+        for file, module, name in graph_methods(network):
+            if file in self._graphs:
+                setattr(module, name, OnnxGraph(self.folder / f"{file}.onnx"))
