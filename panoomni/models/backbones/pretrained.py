@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -54,11 +54,14 @@ def _loading(name: str) -> Iterator[Any]:
 
 def _fetch(kind: Any, name: str, **options: Any) -> Any:
     """From disk if it is there, which asks nothing of the network, and else from the hub."""
-    load = partial(kind.from_pretrained, os.path.expanduser(name.strip()), trust_remote_code=False, **options)
-    try:
-        return load(local_files_only=True)
-    except OSError:
-        return load()
+    from huggingface_hub import try_to_load_from_cache
+
+    name, load = os.path.expanduser(name.strip()), partial(kind.from_pretrained, trust_remote_code=False, **options)
+    # By its folder, since `local_files_only` still opens connections.
+    if not os.path.isdir(name) and isinstance(config := try_to_load_from_cache(name, "config.json"), str):
+        with suppress(OSError):  # the rest may not have been downloaded yet
+            return load(os.path.dirname(config))
+    return load(name)
 
 
 @cache
