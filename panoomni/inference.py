@@ -45,7 +45,7 @@ def check_exports(exports: Collection[str], of_rooms: bool) -> None:
     if unknown := set(exports) - set(EXPORTS):
         raise PanoOmniError(f"There is no export '{min(unknown)}'. Choose from {', '.join(EXPORTS)}.")
     if not of_rooms and set(exports) & set(_OF_ROOMS):
-        raise PanoOmniError("OmniAct3D has no range map or Gaussians to export. Add --model panogsdet.")
+        raise PanoOmniError("OmniAct3D has no use for --depth, --export depth or --export ply. Add --model panogsdet.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,8 +157,7 @@ class Detector:
         network, room, given = self.network, None, None
         panorama = replace(photo.panorama, image=photo.panorama.image.to(self.device))
         if depth is not None:
-            if not self.of_rooms:
-                raise PanoOmniError("OmniAct3D has no use for --depth. Add --model panogsdet.")
+            check_exports(["depth"], self.of_rooms)
             range_m = read_depth(Path(depth))
             check_shape(range_m.shape, photo.size_px, os.fspath(depth), "the panorama")
             given = photo.placement.level(torch.from_numpy(range_m)[None], blend=False)[0].to(self.device)

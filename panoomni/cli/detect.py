@@ -72,8 +72,10 @@ def _prepare(args: argparse.Namespace) -> tuple["Batch", list[tuple[Path, Path]]
     inputs = list_inputs(args.paths, *not_inputs, suffixes=MEDIA_SUFFIXES)
     if len(inputs) == 1:
         refuse_raw_file(inputs[0][0])
-    if args.depth and (len(inputs) > 1 or is_video(inputs[0][0])):
-        raise PanoOmniError("--depth belongs to one picture, but more were given. Run each on its own.")
+    if args.depth and len(inputs) > 1:
+        raise PanoOmniError(f"--depth belongs to one picture, but {len(inputs)} were given. Run each on its own.")
+    if args.depth and is_video(inputs[0][0]):
+        raise PanoOmniError("--depth belongs to one picture, not to a video. Leave it out.")
     if args.depth and args.depth_model:
         raise PanoOmniError("--depth and --depth-model both give the range. Use one of them.")
     poses, exports = args.poses and Poses(args.poses), [kind for kind in _FOLDERS if kind in args.export]
@@ -82,7 +84,7 @@ def _prepare(args: argparse.Namespace) -> tuple["Batch", list[tuple[Path, Path]]
     args.out_dir.mkdir(parents=True, exist_ok=True)
     changes = {"classes": args.classes, "detector_2d": args.detector, "depth_model": args.depth_model}
     detector = Detector(args.model, args.device, args.score_thr, args.precision, **changes)
-    check_exports(exports, detector.of_rooms)
+    check_exports([*exports, *["depth"] * bool(args.depth)], detector.of_rooms)
     files = {"model": SHIPPED.get(args.model, Path(args.model)), "mask": args.mask, "depth": args.depth}
     digests = {key: file_digest(path / MODEL_FILE if path.is_dir() else path) for key, path in files.items() if path}
     settings = digests | changes | {"score_thr": detector.network.score_thr, "precision": detector.precision}

@@ -81,6 +81,18 @@ class Video:
         if not index or (packets < (self.count or 0) and self._lacks_data(index)):
             raise self._unreadable(f"it ends after {index} frames")
 
+    def frame_at(self, time_s: float) -> Frame:
+        """The frame that was at `time_s`, found without decoding all before it. Its index is not known."""
+        try:
+            start_s = next(self._file.decode(self._stream)).time or 0.0
+            self._file.seek(int((start_s + time_s) * av.time_base))
+            for frame in self._file.decode(self._stream):
+                if (frame.time or 0.0) >= start_s + time_s - 1e-4:
+                    return Frame(-1, time_s, frame)
+        except (av.FFmpegError, StopIteration) as error:
+            raise self._unreadable(str(error)) from error
+        raise self._unreadable(f"it ends before {time_s:g} s")
+
     def _lacks_data(self, frames: int) -> bool:
         duration, unit = self._stream.duration, self._stream.time_base
         return "mov" in self._file.format.name and bool(duration and unit and frames + 1 < duration * unit * self.rate)

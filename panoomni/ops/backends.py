@@ -35,6 +35,12 @@ def torch_only() -> bool:
     return wish == "torch"
 
 
+def announce(job: str, device: torch.device, name: str) -> None:
+    """Log the back end for `job`, except at inference on a CPU, where there is no choice."""
+    if device.type != "cpu" or torch.is_grad_enabled():
+        print_log(f"Back end for {job} on {device}: {name}", "current")
+
+
 def choose(
     job: str,
     device: torch.device,
@@ -56,6 +62,5 @@ def choose(
         else:
             name, chosen, reasons = library, operator, []
             break
-    if device.type == "cuda":  # elsewhere there is no choice
-        print_log(f"Back end for {job} on {device}: {name}{''.join(f' ({one})' for one in reasons)}", "current")
+    announce(job, device, name + "".join(f" ({reason})" for reason in reasons))
     return name, chosen

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from panoomni.ops import torch_conv
-from panoomni.ops.backends import Operator, choose, torch_only
+from panoomni.ops.backends import Operator, announce, choose, torch_only
 from panoomni.ops.voxels import Voxels, occupy
 
 
@@ -37,10 +37,13 @@ def spconv_convolve(package: str, features: Tensor, weight: Tensor, voxels: Voxe
     return result.features
 
 
+def _numba_serves() -> bool:
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and importlib.util.find_spec("numba") is not None
+
+
 def cpu_convolve(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
     """`torch_conv.convolve`, by numba in training, which repays the seconds that it takes to start."""
-    suits = features.dtype == torch.float32 and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    if suits and torch.is_grad_enabled() and weight.requires_grad and importlib.util.find_spec("numba"):
+    if features.dtype == torch.float32 and torch.is_grad_enabled() and weight.requires_grad and _numba_serves():
         return importlib.import_module("panoomni.ops.numba_conv").convolve(features, weight, voxels)
     return torch_conv.convolve(features, weight, voxels)
 
@@ -56,8 +59,9 @@ def conv_backend(device: torch.device) -> tuple[str, Operator]:
         features, weight = (torch.randn(size, generator=seeded) for size in ((len(voxels), 64), (64, 5, 5, 5, 64)))
         return features.to(device), weight.to(device), voxels
 
-    if device.type == "cpu" and not torch_only():
-        return "torch and numba", cpu_convolve
+    if device.type == "cpu" and not torch_only() and _numba_serves():
+        announce("sparse convolution", device, "numba")
+        return "numba", cpu_convolve
     libraries = {package: partial(spconv_convolve, package) for package in ("spconv", "spconv_triton")}
     return choose("sparse convolution", device, libraries, torch_conv.convolve, example)
 

@@ -68,12 +68,12 @@ def _run(args: argparse.Namespace) -> int:
     cameras = [part.camera for part in model.modules() if isinstance(part, ERGARayNeck)] or [
         ERPCamera(-half_deg, half_deg)
     ]
-    camera, classes = ERPCamera(*args.lat_range) if args.lat_range else cameras[0], ()
+    camera, classes = ERPCamera(*args.lat_range) if args.lat_range else cameras[0], tuple[str, ...]()
     if isinstance(model, StagedDetector):
         model.from_labels, model.range_given, classes = False, False, model.network.classes
     room = read_rgb(SAMPLE_PANORAMA)
     top, bottom = (round(len(room) * (90 - lat_deg) / 180) for lat_deg in (camera.lat_max_deg, camera.lat_min_deg))
-    sample = bare_sample("room", cv2.resize(room[top : bottom + 1], (width, height)), camera, classes)
+    sample = bare_sample("room", cv2.resize(room[top : bottom + 1], (width, height)).astype("uint8"), camera, classes)
     batch = pseudo_collate([bare_pipeline(innermost_dataset(cfg.test_dataloader))(sample)])
 
     on_cpu = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)

@@ -34,6 +34,7 @@ from panoomni.plugin.samples import from_boxes_3d, to_lidar_boxes
 from panoomni.plugin.visualizer import ERPVisualizer
 from panoomni.viz.figure import draw_figure, save_figure
 
+_Picture = tuple[str, NDArray[np.uint8], ERPCamera]
 _LOADERS = ("LoadERPImage", "LoadERPMaps")
 _TEST_CFG = ("score_thr", "nms_iou_thr", "max_boxes", "steady_roll")
 
@@ -115,7 +116,7 @@ class ERPDet3DInferencer:
         self.pipeline = bare_pipeline(dataset)
         self.arrays_seen = 0
 
-    def _pictures(self, inputs: Any, defaults: Mapping[str, Any]) -> Iterator[tuple[str, NDArray[np.uint8], ERPCamera]]:
+    def _pictures(self, inputs: Any, defaults: Mapping[str, Any]) -> Iterator[_Picture]:
         items = inputs if isinstance(inputs, list | tuple) else [inputs]
         items = [{**defaults, **(item if isinstance(item, Mapping) else {"img": item})} for item in items]
         paths = [Path(item["img"]) for item in items if not isinstance(item["img"], np.ndarray)]
@@ -134,7 +135,7 @@ class ERPDet3DInferencer:
                 yield name, rgb, camera_for(name, rgb.shape[:2], item["lat_range_deg"], item["camera_height_m"])
 
     @torch.no_grad()
-    def _predict(self, pictures: Iterator[Any], batch_size: int) -> Iterator[tuple[Det3DDataSample, Any]]:
+    def _predict(self, pictures: Iterator[_Picture], batch_size: int) -> Iterator[tuple[Det3DDataSample, Any]]:
         while batch := [one for _, one in zip(range(batch_size), pictures, strict=False)]:
             samples = self.model.test_step(
                 pseudo_collate([self.pipeline(bare_sample(*one, self.classes)) for one in batch])

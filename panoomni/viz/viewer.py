@@ -55,6 +55,13 @@ def _sphere(rgb: NDArray[np.uint8], camera: ERPCamera, radius_m: float) -> trime
     return trimesh.Trimesh(vertices.numpy(), faces, visual=visual, process=False)
 
 
+def _picture(source: Path, time_s: float) -> Picture:
+    if not is_video(source):
+        return source
+    with Video(source) as video:
+        return video.frame_at(time_s).rgb(MAX_CIRCLE_PX)
+
+
 def _segments(mark: Mark) -> NDArray[np.float32]:
     cross = box_points(mark.box, mark.box.new_tensor(_FRONT_CROSS))
     return torch.cat([box_outlines(mark.box, 2), cross[: 2 * mark.has_front]]).numpy()
@@ -123,14 +130,6 @@ class Viewer:
                 self._record.value = 0
             self._show()
 
-    def _picture(self, source: Path, frame: int) -> Picture:
-        if not is_video(source):
-            return source
-        with Video(source) as video:
-            for one in islice(video, frame, None):
-                return one.rgb(MAX_CIRCLE_PX)
-        raise PanoOmniError(f"{source} has no frame {frame}.")
-
     def _add_surroundings(self, record: dict[str, Any], objects: Objects, folder: Path) -> None:
         scene, camera = self.server.scene, objects.camera
         if "ply" in record.get("files", {}):
@@ -144,7 +143,7 @@ class Viewer:
             }
         if self._image is None and "source" not in record:
             raise PanoOmniError("The result does not name its picture.")
-        picture = self._picture(self._image or folder / record["source"], record.get("frame", 0))
+        picture = _picture(self._image or folder / record["source"], record.get("time_s", 0))
         photo = read_photo(picture, placement=objects.placement or Placement(camera.lat_min_deg, camera.lat_max_deg))
         radius_m = 3 * max([5.0, *(one["distance_m"] + one["length_m"] for one in objects)])
         self._panorama = scene.add_mesh_trimesh(

@@ -12,6 +12,7 @@ from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from panoomni.cli.main import main
+from panoomni.viz import viewer as viewing
 from panoomni.viz.viewer import Viewer
 
 MARKUP = "<img src=x onerror=document.title='ran'> **bed**"
@@ -86,6 +87,17 @@ def test_the_page_shows_the_panorama_the_boxes_and_the_room_and_filters_them(vie
             wait_for(choice, condition)
         assert page.title() != "ran" and not page.locator("img[src=x]").count() and not elsewhere
         browser.close()
+
+
+def test_each_record_of_a_video_is_shown_on_its_own_frame(turning_video, room, tmp_path, monkeypatch):
+    assert main(["detect", str(turning_video), "--model", "panogsdet", "--every", "4", "--out-dir", str(tmp_path)]) == 0
+    shown, sphere = [], viewing._sphere
+    monkeypatch.setattr(viewing, "_sphere", lambda rgb, *rest: shown.append(rgb) or sphere(rgb, *rest))
+    viewer = Viewer(list(tmp_path.glob("preds/*.jsonl")), port=0)
+    viewer._record.value = 1
+    viewer.server.stop()
+    for rgb, frame in zip((shown[0], shown[-1]), (0, 4), strict=True):
+        assert np.abs(rgb.astype(int) - np.roll(room, 170 * frame, 1)).mean() < 4
 
 
 def test_it_listens_on_loopback_and_answers_only_its_own_page(viewer):

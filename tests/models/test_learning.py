@@ -87,7 +87,7 @@ def test_aghe_learns_headings(base, scenes, cache, label_jitter):
     network = copy.deepcopy(base)
     network.aghe.label_jitter = label_jitter
     before = errors(network, scenes)
-    train(network, "aghe", scenes, cache, 150, lr=0.02)
+    train(network, "aghe", scenes, cache, 300, lr=0.01)
     after = errors(network, scenes)
     assert after[0] == before[0]
     assert after[1] < 0.5 < 1 < before[1]

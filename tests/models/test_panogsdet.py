@@ -167,8 +167,8 @@ def test_merging_votes_where_suppression_picks():
     cells = Cells(codes[:, :3], codes, confidences, logits, torch.zeros(3))
     assert suppress_cells(cells, 0.4, 0.25).boxes[:, 0].tolist() == pytest.approx([0, 0.2, 5])
     merged, second = merge_cells(cells, 0.4, 0.25), (2 / 3 * 0.49) / (0.64 + 2 / 3 * 0.49)
-    assert merged.boxes[:, 0].tolist() == pytest.approx([5, 0.2 * second], abs=1e-4)
-    assert merged.scores.tolist() == pytest.approx([0.6, 0.8 * (1 - second)], abs=1e-4)
+    assert merged.boxes[:, 0].tolist() == pytest.approx([0.2 * second, 5], abs=1e-4)
+    assert merged.scores.tolist() == pytest.approx([0.8 * (1 - second) ** 0.5, 0.6], abs=1e-4)
     codes[1, 0] = 0.5  # an IoU of a third: two objects if their classes differ, and one if not
     assert len(merge_cells(cells, 0.4, 0.25)) == 3
     assert len(merge_cells(replace(cells, class_logits=logits[[0, 0, 0]]), 0.4, 0.25)) == 2

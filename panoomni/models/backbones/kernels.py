@@ -43,7 +43,7 @@ def _has_onednn() -> bool:
 def uses_onednn(device: torch.device) -> bool:
     """Whether these kernels serve on `device` now."""
     wanted = device.type == "cpu" and _PRECISION.get() != "plain" and not torch.is_grad_enabled()
-    return wanted and torch.backends.mkldnn.enabled and _has_onednn()
+    return wanted and bool(torch.backends.mkldnn.enabled) and _has_onednn()
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

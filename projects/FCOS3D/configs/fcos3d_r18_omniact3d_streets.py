@@ -79,7 +79,7 @@ runner_type = "StagedRunner"
 stages = dict(
     detector=dict(),
     varc=dict(train_cfg=dict(max_epochs=3)),
-    aghe=dict(train_cfg=dict(max_epochs=2), optim_wrapper=dict(optimizer=dict(lr=2e-3))),
+    aghe=dict(train_cfg=dict(max_epochs=8), optim_wrapper=dict(optimizer=dict(lr=2e-3))),
 )
 train_cfg = dict(max_epochs=20, val_interval=100)
 optim_wrapper = dict(
