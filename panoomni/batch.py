@@ -1,26 +1,32 @@
 """The work of `panoomni detect` on one picture or video, done so that it can be interrupted and resumed."""
 
 import hashlib
+import itertools
 import json
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import torch
 from tqdm import tqdm
 
 from panoomni import __version__
 from panoomni.errors import PanoOmniError
 from panoomni.inference import Detector
+from panoomni.io.inputs import is_video
 from panoomni.io.photos import MAX_CIRCLE_PX, Capture, Photo, read_photo
 from panoomni.io.poses import Poses
 from panoomni.io.results import Objects, json_line, read_results, result_files
 from panoomni.io.tables import write_csv
+from panoomni.models.omniact3d import WildDet3D
 from panoomni.paths import atomic_write
 from panoomni.viz.figure import draw_figure
 
+T = TypeVar("T")
 _VIDEO_WIDTH_PX = 2048
 _CSV_COLUMNS = (
     "file", "frame", "time_s", "id", "class", "score", "distance_m", "bearing_deg",
@@ -82,6 +88,28 @@ class Batch:
             files = stored.get("files", {})
             return objects if all(kind in files and (record.parent / files[kind]).exists() for kind in kinds) else None
         return None
+
+    def each(self, work: Callable[[Path, Path], T], inputs: Sequence[tuple[Path, Path]]) -> Generator[T, None, None]:
+        """`work` on each input's path and name, in order.
+
+        On a CPU two pictures go at once, on half the threads each, so that reading, geometry and drawing leave no core
+        idle.
+        """
+        threads, is_light = torch.get_num_threads(), not isinstance(self.detector.network.detector, WildDet3D)
+        if (
+            min(threads, len(inputs)) < 2
+            or self.detector.device.type != "cpu"
+            or not is_light
+            or any(is_video(path) for path, _ in inputs)
+        ):
+            yield from itertools.starmap(work, inputs)
+            return
+        torch.set_num_threads(threads // 2)
+        try:
+            with ThreadPoolExecutor(2) as pool:
+                yield from pool.map(work, *zip(*inputs, strict=True))
+        finally:
+            torch.set_num_threads(threads)
 
     def picture(self, path: Path, name: Path) -> tuple[Objects, bool]:
         """The objects in a picture, whose outputs are now written, and whether an earlier run had written them."""

@@ -18,11 +18,12 @@ model = dict(
     erga=None,
     varc=None,
     aghe=dict(
+        crop_px=140,
         hidden_dim=256,
         dropout=0.3,
         cached_jitters=1,
         refit=True,
-        min_score=0.3,
+        min_score=0.5,
         skip_labels=[class_names.index("toilet"), class_names.index("tv")],  # rendered rooms do not label them
     ),
     cache=dict(max_gb=10),

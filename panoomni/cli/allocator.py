@@ -1,6 +1,8 @@
-"""How the command's own process asks for memory. A program that imports panoomni keeps its own settings."""
+"""How the command's own process manages memory. A program that imports panoomni keeps its own settings."""
 
+import atexit
 import ctypes
+import gc
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
@@ -12,3 +14,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(_MMAP_THRESHOLD, 32 << 20):
             mallopt(_TRIM_THRESHOLD, 256 << 20)
+
+
+def collect_less_often() -> None:
+    """Spare the garbage collector most passes over what torch and transformers import, at the start and at the exit."""
+    gc.set_threshold(20_000, 20, 20)
+    atexit.register(gc.freeze)

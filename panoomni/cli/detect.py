@@ -4,6 +4,7 @@ import argparse
 import sys
 import warnings
 from collections import Counter
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -115,14 +116,20 @@ def _run(args: argparse.Namespace) -> int:
     from panoomni.batch import write_object_table
 
     (batch, inputs), failures = _prepare(args), 0
-    with warnings.catch_warnings():
+
+    def attempt(path: Path, name: Path) -> tuple[str, bool]:
+        try:
+            return _process(batch, path, name), False
+        except (PanoOmniError, OSError) as error:
+            return printable(f"error: {error}"), True
+
+    with warnings.catch_warnings(), closing(batch.each(attempt, inputs)) as outcomes:
         warnings.showwarning = lambda text, *_, **__: tqdm.write(printable(f"warning: {text}"), sys.stderr)
-        for path, name in tqdm(inputs, unit="file", leave=False, disable=len(inputs) == 1 or None):
-            try:
-                tqdm.write(_process(batch, path, name))
-            except (PanoOmniError, OSError) as error:
-                failures += 1
-                tqdm.write(printable(f"error: {error}"), sys.stderr)
+        for text, failed in tqdm(
+            outcomes, total=len(inputs), unit="file", leave=False, disable=len(inputs) == 1 or None
+        ):
+            tqdm.write(text, sys.stderr if failed else sys.stdout)
+            failures += failed
     if failures < len(inputs):
         print(f"Boxes are in {args.out_dir / 'preds'} and pictures in {args.out_dir / 'vis'}")
         for kind in batch.exports:

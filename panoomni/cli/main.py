@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from panoomni import __version__
 from panoomni.cli import cache, configs, convert, detect, experiments, export, report, stack, view
-from panoomni.cli.allocator import keep_freed_memory
+from panoomni.cli.allocator import collect_less_often, keep_freed_memory
 from panoomni.errors import PanoOmniError
 
 
@@ -34,6 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """The `panoomni` command. Returns its exit status."""
+    if argv is None:  # the process is ours
+        collect_less_often()
     return run_command(build_parser().parse_args(argv))
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import threading
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from panoomni.paths import atomic_write
 
 MAX_PIXELS = 16384 * 8192
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".tif", ".tiff", ".bmp", ".heic", ".heif", ".avif")
+_WARNING_FILTERS = threading.RLock()  # they are the whole process's; it also keeps to one large picture at a time
 
 with suppress(ModuleNotFoundError):  # setup.py says when it is left out
     import pi_heif
@@ -47,7 +49,7 @@ def check_shape(size_px: Sequence[int], wanted_px: Sequence[int], name: str, oth
 def opened(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
     """The picture at `path`, not yet decoded. Whatever Pillow then raises becomes a message that names the file."""
     try:
-        with warnings.catch_warnings():
+        with _WARNING_FILTERS, warnings.catch_warnings():
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             with Image.open(os.fspath(path)) as image:
                 check_size(image.size, path)

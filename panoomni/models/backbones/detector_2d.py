@@ -84,7 +84,7 @@ class ClosedDetector(Detector2D):
         # A model that was trained at many sizes reads the view as it is, which is quicker than enlarging it.
         prepare = self._model.process if self._model.fixed_size_px else self._model.normalise
         pictures = prepare(pictures)
-        with frozen_kernels(pictures.device, may_round=False):  # eight bits would place an edge 3 pixels off
+        with frozen_kernels(pictures.device, may_round=False):  # in eight bits, an edge would be 3 pixels off
             logits, boxes = (self._model.graph or self.predict)(pictures)
         outputs = SimpleNamespace(logits=logits.float(), pred_boxes=boxes.float())
         found = self._model.processor.post_process_object_detection(outputs, threshold=MIN_SCORE)

@@ -22,6 +22,7 @@ Precision = Literal["float32", "bfloat16", "plain"]
 _PRECISION: ContextVar[Precision] = ContextVar("precision", default="float32")
 _PACKED: dict[torch.dtype, Any] = {dtype: WeakIdKeyDictionary() for dtype in (torch.float32, torch.bfloat16)}
 _LONG_TOKENS, _QUERY_ROWS = 512, 512  # a block of scores that stays in the processor's cache
+_WIDE_CHANNELS = 1024
 _DNN = torch.ops.mkldnn
 
 
@@ -62,15 +63,16 @@ def product(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class _OneDNN(TorchFunctionMode):
-    def __init__(self, dtype: torch.dtype) -> None:
+    def __init__(self, dtype: torch.dtype, wide_only: bool) -> None:
         super().__init__()
-        self.dtype = dtype
+        self.dtype, self.wide_dtype = torch.float32 if wide_only else dtype, dtype
 
     def _linear(self, rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-        packed = _PACKED[self.dtype]
+        dtype = self.wide_dtype if max(weight.shape) >= _WIDE_CHANNELS else self.dtype
+        packed = _PACKED[dtype]
         if weight not in packed:
-            packed[weight] = (_DNN._reorder_linear_weight(weight.to(self.dtype), None), bias)
-        return product(rows.to(self.dtype), *packed[weight])
+            packed[weight] = (_DNN._reorder_linear_weight(weight.to(dtype), None), bias)
+        return product(rows.to(dtype), *packed[weight])
 
     def _attend(self, queries: Tensor, keys: Tensor, values: Tensor, scale: float | None) -> Tensor:
         queries = queries * (scale or queries.shape[-1] ** -0.5)
@@ -98,9 +100,9 @@ class _OneDNN(TorchFunctionMode):
 
 
 def frozen_kernels(device: torch.device, *, may_round: bool) -> AbstractContextManager[Any]:
-    """The context in which to call a frozen transformer. Unless it `may_round`, it stays in float32."""
+    """The context in which to call a frozen transformer. Unless it `may_round`, only its feed-forward layers do."""
     if uses_onednn(device):
-        return _OneDNN(_dtype() if may_round else torch.float32)
+        return _OneDNN(_dtype(), wide_only=not may_round)
     reduced = may_round and device.type == "cuda" and _PRECISION.get() == "bfloat16"
     return torch.autocast("cuda", torch.bfloat16) if reduced else nullcontext()
 
