@@ -18,7 +18,7 @@ demo: env
 	@echo "The rooms, just learnt:   outputs/demo/quick-rooms/"
 
 test: env
-	$(BIN)/python -m pytest $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: env
 	$(BIN)/ruff check .

@@ -17,7 +17,7 @@ Models:
     Results:
       - Task: 3D Object Detection
         Dataset: 44 KITTI validation frames, as panoramas
-        Metrics: {Car AP: 0.524, Car AOE: 0.34, Pedestrian AP: 0.465}
+        Metrics: {Car AP: 0.504, Car AOE: 0.50, Pedestrian AP: 0.478}
     Weights: panoomni/assets/omniact3d.safetensors
   - Name: omniact3d_kitti_finetune
     In Collection: OmniAct3D

@@ -18,7 +18,6 @@ model = dict(
     erga=None,
     varc=None,
     aghe=dict(
-        crop_px=140,
         hidden_dim=256,
         dropout=0.3,
         cached_jitters=1,

@@ -16,7 +16,7 @@ Models:
     Results:
       - Task: 3D Object Detection
         Dataset: 200 rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.551, mAP@0.50: 0.214}
+        Metrics: {mAP@0.25: 0.544, mAP@0.50: 0.213}
     Weights: panoomni/assets/panogsdet.safetensors
   - Name: panogsdet_rooms_points
     In Collection: PanoGSDet

@@ -3,6 +3,7 @@
 import csv
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -72,6 +73,20 @@ def test_an_interrupted_batch_resumes_and_reuses_only_what_still_holds(tmp_path,
     assert redone("--resume") == 0 and redone() == 1
     for flags in (["--score-thr", 0.2], ["--pitch", 1], ["--camera-height", 1.5], ["--export", "glb"]):
         assert redone("--resume", *flags) == 1
+
+
+def test_two_pictures_at_once_give_what_each_does_alone_and_in_order(tmp_path, room, capsys):
+    for index in range(4):
+        Image.fromarray(room[index::2, ::2]).resize((512, 256)).save(tmp_path / f"{index}.png")
+    (tmp_path / "1.png").write_bytes(b"")
+    before, boxes = torch.get_num_threads(), []
+    for threads in (1, 2):
+        torch.set_num_threads(threads)
+        assert detect(tmp_path, tmp_path / "out") == 1 and torch.get_num_threads() == threads
+        assert re.findall(r"(\d)\.png:", capsys.readouterr().out) == ["0", "2", "3"]
+        boxes.append([next(read_results(path))[1].found.boxes for path in sorted(tmp_path.glob("out/preds/*"))])
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*boxes, atol=1e-3, rtol=0)
 
 
 def test_a_video_has_a_record_a_frame_ids_that_hold_and_a_film(turning_video, tmp_path, runs):

@@ -233,7 +233,7 @@ def test_the_shipped_weights_find_the_samples_furniture_at_a_believable_size():
         (["bed"], 850, (1.4, 1.8, 0.5), (2.2, 2.4, 1.4)),
         (["chair"], 485, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
         (["chair"], 270, (0.4, 0.4, 0.65), (0.9, 0.9, 1.1)),
-        (["desk", "table"], 310, (0.5, 1.2, 0.6), (1, 2.2, 0.95)),  # it says table: see docs/model-card.md
+        (["desk", "table"], 310, (0.5, 1.2, 0.6), (1, 2.2, 0.95)),
     ):
         named = torch.tensor([network.classes[label] in names for label in found.labels])
         (box,) = found.boxes[named & ((columns - column).abs() < 30)]
