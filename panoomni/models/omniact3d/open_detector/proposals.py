@@ -120,7 +120,7 @@ def merge_duplicates(proposals: Proposals) -> Proposals:
     other_view = (proposals.axes[:, None] != proposals.axes).any(-1)
     alike = inside * inside.T > torch.where(other_view, 0.4, 0.65)
     clashes = (proposals.labels[:, None] == proposals.labels) & (alike | (is_piece & (inside > 0.6)))
-    clashes |= is_piece & ~is_piece[:, None] & (inside * inside.T > 0.6)  # half an armchair passes for a sofa
+    clashes |= is_piece & ~is_piece[:, None] & alike  # half an armchair passes for a sofa
     off_centre_rad = proposals.windows[:, :2].mean(-1).abs()
     merit = proposals.scores - 0.1 * off_centre_rad - is_piece * (0.5 - 0.2 * proposals.spans_rad[:, 0])
     return proposals[suppress(clashes, merit)]
