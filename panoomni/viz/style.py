@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from PIL import ImageFont
@@ -49,6 +50,7 @@ def detection_marks(
     return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))
 
 
+@cache
 def label_font(size_px: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     """The font of all labels."""
     try:
