@@ -35,12 +35,18 @@ class Texture:
 
 @dataclass(frozen=True)
 class Material:
-    """A surface: linear RGB `colour` times its `texture`; `gloss` from 0 to 1; `glow`, the light that it gives."""
+    """A surface: linear RGB `colour` times its `texture`; `gloss` from 0 to 1; `glow`, the light that it gives.
+
+    `mirror` is the share of its light that is the scene reflected in it, and `clear` the share that is the scene
+    behind it. A surface has one of the two at most.
+    """
 
     colour: ArrayLike = (1.0, 1.0, 1.0)
     texture: Texture | None = None
     gloss: float = 0.0
     glow: float = 0.0
+    mirror: float = 0.0
+    clear: float = 0.0
 
     @property
     def mean_colour(self) -> Array:
