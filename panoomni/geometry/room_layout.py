@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
@@ -29,6 +30,17 @@ class RoomLayout:
     def height_m(self) -> float:
         """From the floor to the ceiling."""
         return self.ceiling_z_m - self.floor_z_m
+
+    @property
+    def area_m2(self) -> float:
+        """The area of the floor."""
+        x, y = self.outline_m.T
+        return float((x * y.roll(-1) - y * x.roll(-1)).sum()) / 2
+
+    def edges_m(self) -> Tensor:
+        """The ends (3, K, 2, 3) of the room's edges: along the floor, along the ceiling, and up each corner."""
+        low, high = (F.pad(self.outline_m.cpu(), (0, 1), value=z_m) for z_m in (self.floor_z_m, self.ceiling_z_m))
+        return torch.stack([torch.stack([low, high, low]), torch.stack([low.roll(-1, 0), high.roll(-1, 0), high])], 2)
 
     def turned(self, angle_rad: float) -> "RoomLayout":
         """The same room, turned counter-clockwise about the camera."""
