@@ -154,7 +154,7 @@ class Batch:
         extra["files"] = {"vis": path_in_record(film, record)}
         if self._is_finished(record, extra["fingerprint"], ["vis"]) is not None:
             return record, True
-        tracker, reach_m = Tracker(), 0.0
+        tracker, reach_m, names = Tracker(), 0.0, dict[str, int]()
         with Video(path) as video:
             reading = video.recognise(self.capture)
             with (
@@ -166,7 +166,9 @@ class Batch:
                         continue
                     photo, stored = develop(frame.load, self._capture(path, frame.index), reading), next(earlier, None)
                     objects = self._as_stored(photo) if stored is None else stored
-                    ids = tracker.update(objects.found, photo.panorama.image, frame.time_s)
+                    # A walk from a room to a street changes the method, and with it what a label stands for.
+                    labels = torch.tensor([names.setdefault(one["class"], len(names)) for one in objects]).long()
+                    ids = tracker.update(replace(objects.found, labels=labels), photo.panorama.image, frame.time_s)
                     objects = replace(objects, track_ids=ids)
                     if stored is None:
                         append(objects.to_json() | {"frame": frame.index, "time_s": frame.time_s} | extra)

@@ -15,6 +15,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import from_bottom_centre, to_bottom_centre
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.placement import Placement
+from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.structures import Detections
 from panoomni.io.projections import Layout
 from panoomni.io.tables import as_text, printable
@@ -38,6 +39,10 @@ class Objects:
         track_ids: In a video, the number that each object keeps from frame to frame.
         layout: How the file held the panorama.
         notes: Sentences on what was done to the image without being asked for, such as levelling it.
+        room_layout: Indoors, the outline of the floor and the height of the ceiling.
+        method: What ran, such as "OmniAct3D" or "PanoGSDet + OmniAct3D".
+        camera_height_estimated: Whether `camera.height_m` was estimated from the scene, and not given.
+        frontless: The classes whose yaw does not tell front from back although `has_fronts` is true.
     """
 
     found: Detections
@@ -48,6 +53,24 @@ class Objects:
     track_ids: tuple[int, ...] | None = field(default=None, kw_only=True)
     layout: Layout = field(default_factory=Layout, kw_only=True)
     notes: tuple[str, ...] = field(default=(), kw_only=True)
+    room_layout: RoomLayout | None = field(default=None, kw_only=True)
+    method: str | None = field(default=None, kw_only=True)
+    camera_height_estimated: bool = field(default=False, kw_only=True)
+    frontless: tuple[str, ...] = field(default=(), kw_only=True)
+
+    @property
+    def summary(self) -> str:
+        """One line on the method, the camera's height and the room, as far as they are known."""
+        parts = [f"Method: {printable(self.method)}."] if self.method else []
+        if self.camera.height_m is not None:
+            parts.append(f"Camera height: {self.camera.height_m:.2f} m{' (estimated)' * self.camera_height_estimated}.")
+        if (room := self.room_layout) is not None:
+            parts.append(f"Room: {room.area_m2:.1f} sq m, {room.height_m:.2f} m high.")
+        return " ".join(parts)
+
+    def has_front(self, name: str) -> bool:
+        """Whether the yaw of the class `name` tells front from back."""
+        return self.has_fronts and name not in self.frontless
 
     def __len__(self) -> int:
         return len(self.found)
@@ -80,7 +103,8 @@ class Objects:
             doubt = "" if one["distance_std_m"] is None else f" +- {max(one['distance_std_m'], 0.1):.1f}"
             distance = f"{one['distance_m']:.1f}{doubt} m"
             rows.append([str(one["id"]), one["class"], f"{one['score']:.2f}", distance, side, size, yaw])
-        return "\n".join([*map(printable, self.notes), as_text(rows) if len(self) else "nothing found"])
+        lines = [self.summary, *map(printable, self.notes), as_text(rows) if len(self) else "nothing found"]
+        return "\n".join(filter(None, lines))
 
     def to_json(self) -> dict[str, Any]:
         """The record that a result file holds: mmdet3d's keys, with boxes by their bottom centre, and the camera."""
@@ -103,6 +127,14 @@ class Objects:
             record["layout"] = asdict(self.layout)
         if self.notes:
             record["notes"] = list(self.notes)
+        if self.method is not None:
+            record["method"] = self.method
+        if self.camera_height_estimated:
+            record["camera_height_estimated"] = True
+        if self.frontless:
+            record["frontless_classes"] = list(self.frontless)
+        if self.room_layout is not None:
+            record["room"] = self.room_layout.to_json()
         return record if self.track_ids is None else record | {"track_ids": list(self.track_ids)}
 
     @staticmethod
@@ -115,6 +147,9 @@ class Objects:
             raise ValueError("its boxes, scores, labels and classes do not agree")
         stds_m = torch.tensor(record["range_stds_m"]).float().reshape(len(boxes)) if "range_stds_m" in record else None
         placement = Placement(**record["placement"]) if "placement" in record else None
+        room = RoomLayout.from_json(record["room"]) if "room" in record else None
+        if room is not None and not (0 < room.area_m2 < math.inf and 0 < room.height_m < math.inf):
+            raise ValueError("its room has no floor or no height")
         rest = (ERPCamera(**record["camera"]), record.get("has_fronts", True), placement)
         return Objects(
             Detections(boxes, scores, labels, stds_m),
@@ -123,6 +158,10 @@ class Objects:
             track_ids=None if ids is None else tuple(ids),
             layout=Layout(**record.get("layout", {})),
             notes=tuple(map(str, record.get("notes", ()))),
+            room_layout=room,
+            method=str(record["method"]) if "method" in record else None,
+            camera_height_estimated=bool(record.get("camera_height_estimated")),
+            frontless=tuple(map(str, record.get("frontless_classes", ()))),
         )
 
 

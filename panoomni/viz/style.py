@@ -1,7 +1,7 @@
 """What is drawn, and in which colours."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -75,7 +75,9 @@ def detection_marks(
 def object_marks(objects: Objects) -> list[Mark]:
     """The marks that draw a result."""
     found, classes = objects.found, objects.classes
-    return detection_marks(found.boxes, found.scores, found.labels, classes, objects.has_fronts, objects.track_ids)
+    marks = detection_marks(found.boxes, found.scores, found.labels, classes, objects.has_fronts, objects.track_ids)
+    frontless = {printable(name) for name in classes if not objects.has_front(name)}
+    return [replace(mark, has_front=mark.name not in frontless) for mark in marks]
 
 
 @cache
