@@ -100,6 +100,18 @@ hanging_lamp:
   parts:
     - post dark -.04 .04 -.04 .04 .4 1
     - ball main -1 1 -1 1 0 .5
+wall_lamp:
+  size_m: [0.2, 0.18, 0.28]
+  parts:
+    - box dark -1 -.85 -.4 .4 0 .5
+    - box dark -.9 .2 -.08 .08 .18 .25
+    - post dark .1 .3 -.1 .1 .2 .5
+    - post pale -.6 1 -1 1 .45 1
+ceiling_lamp:
+  size_m: [0.38, 0.38, 0.13]
+  parts:
+    - post dark -1 1 -1 1 .75 1
+    - ball pale -.92 .92 -.92 .92 0 1
 bathtub:
   size_m: [0.75, 1.7, 0.58]
   parts:

@@ -14,6 +14,8 @@ SEMANTIC_IDS = {
     **NYU40_IDS,
     "wall": 1, "floor": 2, "door": 8, "window": 9, "shelves": 10, "picture": 11, "curtain": 16, "rug": 20,
     "ceiling": 22, "tv": 25, "nightstand": 32, "toilet": 33, "appliance": 39, "prop": 40,
+    "counter": 12, "blinds": 13, "pillow": 18, "mirror": 19, "clothes": 21, "books": 23, "towel": 27, "shower": 28,
+    "box": 29, "whiteboard": 30, "person": 31, "stairs": 38, "radiator": 39,
     "ground": 41, "building": 42, "vegetation": 43,
     **{name: 44 + index for index, name in enumerate((*STREET_CLASSES, *SHAPE_CLASSES))},
 }  # fmt: skip
@@ -83,6 +85,46 @@ ROLES = {
     "pole": Role("prop", "", r"street (lamp|light)|classic lamppost|park light"),
     "street_prop": Role(
         "prop", "", r"(painted|concrete) bench|.*trashcan|fire hydrant|cone|mailbox|recycling bin|barrel|pallet|fence"
+    ),
+    # An entry takes the first role that fits, so a new role goes last and leaves the others' held-out meshes alone.
+    "wall_lamp": Role("lamp", "", r"wall (lamp artwork|light|spotlight)|porch light|outdoor lamp", hangs=True),
+    "ceiling_lamp": Role("lamp", "", r"fluorescent light|track lights", hangs=True),
+    # These end in "prop" so that a user's folder named "door" or "plant" still makes a class of their own.
+    "plant_prop": Role(
+        "prop", "", r"ficus|spathiphyllum|orchids|flowers|white lily|bonsai tree|bamboo|little plant|vase", (0.15, 1)
+    ),
+    "kitchen_prop": Role(
+        "prop",
+        "",
+        r"blender|bread box|coffee (machine|press)|espresso kettle|kitchen (scale|tools)|knife stand|large pan|mixer"
+        r"|paper towel holder|utensils pot|oil servers|spice tower|apples|small oven|milk",
+    ),
+    "dining_prop": Role("prop", "", r"plate.*|(beer )?glass|cup|candle|bread|tray"),
+    "desk_prop": Role(
+        "prop", "", r"apple i(book|mac).*|inkjet printer.*|letter tray|penbox|tablet|wireless phone|newspaper"
+    ),
+    "shelf_prop": Role(
+        "prop", "", r"frame .*|old jar|mini stereo|speaker|dvd player|aquarium|table fan|folded clothes|handbag|hat"
+    ),
+    "loose_prop": Role(
+        "prop",
+        "",
+        r"sneakers|slippers|briefcase|soccer ball|rocking horse|tricycle|doll house|electric guitar|broom|stroller"
+        r"|clothes horse|(small )?step ladder|dog|cat|extinguisher|umbrella|wood logs",
+        longest_m=1,
+    ),
+    "large_prop": Role(
+        "prop", "", r"upright piano|clothes rack|white board|treadmill|indoor bike|water cooler|furnace|fireplace"
+    ),
+    "door_prop": Role("door", "wood", r"(exterior |double |glass |elevator )?door( with panes)?"),
+    "radiator_prop": Role("radiator", "", r"radiator"),
+    "towel_prop": Role("prop", "cloth", r"towel rack|toilet paper dispenser"),
+    "wall_prop": Role("prop", "", r"cuckoo clock|wall hanger|hanging clothes"),
+    "high_wall_prop": Role(
+        "prop",
+        "",
+        r"air conditioning - internal unit|dart game|.* water heater|emergency sign|intercom.*",
+        hangs=True,
     ),
 }
 
