@@ -124,7 +124,7 @@ def _stocked(rng: Generator, name: str, tint: Array, gloss: float) -> Material:
 
 def wood(rng: Generator) -> Material:
     """Wood, for a tile of 1 m. Its grain runs across the texture."""
-    return _stocked(rng, "wood", colour(rng, (0.25, 0.68), (0.25, 0.82), (0.04, 0.1)), rng.uniform(0, 0.4))
+    return _stocked(rng, "wood", colour(rng, (0.25, 0.6), (0.25, 0.8), (0.05, 0.1)), rng.uniform(0, 0.4))
 
 
 def stone(rng: Generator) -> Material:
@@ -205,8 +205,10 @@ def floor(rng: Generator, kind: str | None = None) -> Material:
 def wall(rng: Generator, kind: str | None = None) -> Material:
     """A wall, for a tile of 1.5 m with the texture upright. `kind` is a key of `WALLS`, or the kind of room."""
     kind = _kind(rng, kind, WALLS)
-    pale = colour(rng, (0.05, 0.28), (0.65, 0.9), (0.05, 0.15) if rng.random() < 0.5 else (0, 1))
-    tint = [whitish(rng), pale, colour(rng, (0.25, 0.7), (0.25, 0.8))][rng.choice(3, p=[0.62, 0.28, 0.1])]
+    pale = colour(rng, (0.05, 0.25), (0.65, 0.9), (0.05, 0.15) if rng.random() < 0.55 else (0, 0.65))
+    tint = [whitish(rng), pale, colour(rng, (0.2, 0.65), (0.25, 0.75), (-0.04, 0.66))][
+        rng.choice(3, p=[0.62, 0.28, 0.1])
+    ]
     if kind == "paint":
         return _tinted(np.exp(rng.uniform(0.005, 0.03) * _mottle(rng, 0.8)), tint)
     if kind == "wallpaper":

@@ -86,7 +86,7 @@ def _leaf(design: _Design, handle: str, width_m: float, height_m: float, both_fa
 
 def _design(rng: Generator) -> _Design:
     white, wood = Material(textures.whitish(rng), gloss=rng.uniform(0, 0.4)), textures.wood(rng)
-    grey, bright = (Material(textures.colour(rng, one, (0.2, 0.75)), gloss=0.2) for one in ((0, 0.08), (0.2, 0.7)))
+    grey, bright = (Material(textures.colour(rng, one, (0.2, 0.75)), gloss=0.2) for one in ((0, 0.08), (0.15, 0.55)))
     style = pick(
         rng, *["panelled"] * 6, *["flush"] * 4, "glazed", "french", "louvred", "boards", "grooved", "steel", "slot"
     )
@@ -128,7 +128,9 @@ def door(rng: Generator, width_m: float, height_m: float, open_rad: float | None
     if open_rad is not None:
         handle = pick(rng, "bar", "lever", "pull") if design.style == "steel" else pick(rng, "lever", "plate", "knob")
         count = 1 if width_m <= 1.25 else 2
-        closet = pick(rng, "", "sliding", "bifold") if shut and count == 2 else ""
+        closet = (
+            pick(rng, "", "sliding", "bifold") if shut and count == 2 and design.style not in ("steel", "slot") else ""
+        )
         if closet:
             count = 4 if closet == "bifold" else max(round(width_m / 0.9), 2)
             handle = "knob" if closet == "bifold" else pick(rng, "none", "pull")

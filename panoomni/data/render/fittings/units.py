@@ -122,7 +122,8 @@ def basin(material: Material, x: Span, y: Span, z: Span, roundness: float, vesse
     low, high = np.array([x, y, z]).T
     points = (low + (high - low) * np.concatenate([(rings + 1) / 2, levels], -1)).reshape(-1, 3)
     ring, step = np.indices((6, 24)).reshape(2, -1, 1, 1)
-    faces = ((ring + [[0, 0, 1], [0, 1, 1]]) * 24 + (step + [[0, 1, 1], [0, 1, 0]]) % 24).reshape(-1, 3)
+    up, round_ = np.array([[0, 0, 1], [0, 1, 1]]), np.array([[0, 1, 1], [0, 1, 0]])
+    faces = ((ring + up) * 24 + (step + round_) % 24).reshape(-1, 3)
     mesh, paint = Mesh.flat(points[faces], material), np.repeat(np.array([0, 0, 1, 1, 1, 2], np.int32), 48)
     return Mesh(mesh.corners, unit(mesh.normals), mesh.uv, paint, [material, shaded(material, 0.8), BLACK])
 

@@ -55,7 +55,7 @@ def window(rng: Generator, width_m: float, low_m: float, high_m: float, daylight
 
 
 def curtains(rng: Generator, width_m: float, low_m: float, high_m: float) -> list[Item]:
-    """Two curtains on a pole, up to 0.24 m from the wall: open, tied back or drawn, at times with nets between."""
+    """Two curtains on a pole, up to 0.25 m from the wall: open, tied back or drawn, at times with nets between."""
     parts, half_m, z = Parts(), width_m / 2, (low_m, high_m - 0.02)
     neutral, strong = (
         textures.colour(rng, (0, 0.3), (0.4, 0.9), (0.04, 0.14)),
@@ -69,9 +69,9 @@ def curtains(rng: Generator, width_m: float, low_m: float, high_m: float) -> lis
     for side in (-1, 1):
         reach_m = half_m * (rng.uniform(0.9, 1) if drawn else rng.uniform(0.22, 0.55))
         parts.meshes.append(
-            folds(rng, cloth, (0.14, 0.24), (side * half_m, side * (half_m - reach_m)), z, pitch_m, waist)
+            folds(rng, cloth, (0.16, 0.25), (side * half_m, side * (half_m - reach_m)), z, pitch_m, waist)
         )
     if not drawn and rng.random() < 0.3:
         net = Material((0.85, 0.85, 0.82), glow=0.5, clear=rng.uniform(0.2, 0.5))
-        parts.meshes.append(folds(rng, net, (0.1, 0.14), (-half_m, half_m), z, pitch_m))
+        parts.meshes.append(folds(rng, net, (0.145, 0.175), (-half_m, half_m), z, pitch_m))
     return [parts.item("curtain")]
