@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from panoomni.data.converters.driver import run_jobs
 from panoomni.data.render.builtin import SHAPES, VARIANTS, builtin_mesh
+from panoomni.data.render.furniture import GENERATORS, generate
 from panoomni.data.render.mesh import Mesh
 from panoomni.data.render.mesh_files import MESH_SUFFIXES, MeshSource, catalogue_sources, load_prepared
 from panoomni.data.render.roles import ROLES
@@ -21,6 +22,8 @@ from panoomni.paths import cache_dir
 
 DEBIAN_LIBRARIES = Path("/usr/share/sweethome3d/furniture")
 _HELD_OUT_EVERY = 4
+_GENERATED_SHARE = 0.6  # at the least
+_SHARE_PER_MESH = 0.05
 
 
 @dataclass(frozen=True)
@@ -66,8 +69,25 @@ class Library:
         built_in = [Entry(f"built-in/{role}/{variant}") for variant in range(VARIANTS * (role in SHAPES))]
         return _side(self.entries.get(role, ()), self.held_out) or _side(built_in, self.held_out)
 
+    def generated_share(self, role: str) -> float:
+        """The share of draws for `role` that are generated furniture. It is larger where there are few meshes.
+
+        Held-out scenes, and those of built-in shapes alone, get none unless they have nothing else for the role.
+        """
+        if role not in GENERATORS:
+            return 0.0
+        if self.held_out or not self.entries:
+            return float(not self.choices(role))
+        return max(_GENERATED_SHARE, 1 - _SHARE_PER_MESH * len(_side(self.entries.get(role, ()), held_out=False)))
+
     def draw(self, role: str, rng: Generator, like: str = "") -> Prop:
-        """A random mesh for `role`, a little larger or smaller and perhaps repainted. Any named `like` come first."""
+        """A random mesh for `role`: a generated one, or an entry that is a little resized and perhaps repainted.
+
+        Entries and styles whose names match the pattern `like` come first.
+        """
+        if (share := self.generated_share(role)) and rng.random() < share:
+            mesh, elevation_m = generate(role, rng, like)
+            return Prop(mesh, ROLES[role].kind, f"generated/{role}", elevation_m)
         choices = self.choices(role)
         choices = [entry for entry in choices if re.search(like, entry.name)] or choices
         entry, spec = choices[rng.integers(len(choices))], ROLES.get(role)

@@ -39,9 +39,11 @@ def _cube(steps: list[float]) -> tuple[Array, Array]:
 
 
 _BOX, _BOX_NORMALS = _cube([-1, 1])
-_PAD, _PAD_NORMALS = _cube([-1, -0.7, -0.5, 0, 0.5, 0.7, 1])
-# Beyond 0.5 a pad's face curves round the edge.
-_PAD_CORE, _PAD_OUT = (2 * _PAD).clip(-1, 1), unit(_PAD - _PAD.clip(-0.5, 0.5))
+# Beyond 0.5 a cushion's face curves round the edge. Each is a core, and the direction outward from it.
+_COARSE, _FINE = (
+    ((2 * corners).clip(-1, 1), unit(corners - corners.clip(-0.5, 0.5)))
+    for corners, _ in (_cube([-1, -0.5, 0, 0.5, 1]), _cube([-1, -0.5, -0.3, 0.3, 0.5, 1]))
+)
 
 
 @cache
@@ -64,14 +66,15 @@ def block(size_m: ArrayLike, centre_m: ArrayLike, material: Material) -> Mesh:
 def cushion(
     size_m: ArrayLike, centre_m: ArrayLike, material: Material, roundness: float = 0.5, bulge: float = 0.0
 ) -> Mesh:
-    """A box of 432 triangles with rounded edges and smooth normals.
+    """A box with rounded edges and smooth normals.
 
     At a `roundness` of 1 the thinnest side is a half circle. A `bulge` from 0 to 1 thins it towards its rim.
     """
     size_m = np.asarray(size_m, np.float32)
     thin = int(size_m.argmin())
     radius_m = roundness * size_m[thin] / 2
-    corners, normals = _PAD_CORE * (size_m / 2 - radius_m) + radius_m * _PAD_OUT, _PAD_OUT
+    core, normals = _FINE if bulge else _COARSE
+    corners = core * (size_m / 2 - radius_m) + radius_m * normals
     if bulge:
         across = corners * (2 / size_m * (np.arange(3) != thin))
         normals = normals + across * np.abs(normals[..., thin, None]) * (bulge * size_m[thin] / size_m * 1.5)
