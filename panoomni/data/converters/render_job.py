@@ -77,4 +77,5 @@ class RenderJob(Job):
         paths = {f"{name}_path": store.save(name, self.token, ".png", pixels) for name, pixels in maps.items()}
         img_path, boxes = store.save("panoramas", self.token, ".jpg", frame.rgb), torch.from_numpy(frame.boxes)
         record = make_record(self.token, img_path, self.rig.size_px, frame.camera, boxes, frame.labels, map_paths=paths)
-        return Outcome({**record, "meshes": frame.meshes})
+        room = {"room": frame.layout.to_json()} if frame.layout else {}
+        return Outcome({**record, "meshes": frame.meshes, **room})

@@ -8,6 +8,7 @@ from typing import Any
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.render_job import KINDS, SPLITS, RenderJob, SceneKind
 from panoomni.data.converters.stand_ins import write_stand_in
+from panoomni.data.render.builtin import SHAPES
 from panoomni.data.render.frames import semantic_ids
 from panoomni.data.render.library import DEBIAN_LIBRARIES, Library, load_library
 from panoomni.data.render.rigs import RIGS, Rig
@@ -50,7 +51,7 @@ def _library(kind: SceneKind, meshes: str | None, workers: int) -> tuple[Library
         return Library(), []
     library, skipped = load_library(Path(meshes or DEBIAN_LIBRARIES), kind.roles, workers)
     print(f"Using {sum(map(len, library.entries.values()))} meshes from {meshes or DEBIAN_LIBRARIES}.")
-    if lacking := [role for role in kind.roles if len(library.entries.get(role, ())) < 2]:
+    if lacking := [role for role in kind.roles if role in SHAPES and len(library.entries.get(role, ())) < 2]:
         print(
             f"Built-in shapes stand in where these have no mesh for training or for validation: {', '.join(lacking)}."
         )

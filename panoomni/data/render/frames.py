@@ -19,6 +19,7 @@ from panoomni.data.render.tracer import trace
 from panoomni.geometry.boxes import turn_boxes
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.regions import box_regions, region_areas
+from panoomni.geometry.room_layout import RoomLayout
 
 _MIN_AREA_DEG2, _MIN_SHOWN_SHARE = 0.5, 0.04
 
@@ -38,6 +39,7 @@ class Frame:
         boxes: (N, 7) the objects of the wanted classes that show, by their centre, in the level panorama frame.
         labels: Their class indices, or `IGNORED` for one that barely shows.
         meshes: The names of all the meshes in the scene.
+        layout: The camera's own room, in the level panorama frame, if the scene is a room.
     """
 
     camera: ERPCamera
@@ -48,6 +50,7 @@ class Frame:
     boxes: Array
     labels: list[int]
     meshes: list[str]
+    layout: RoomLayout | None = None
 
 
 def semantic_ids(library: Library) -> dict[str, int]:
@@ -80,7 +83,8 @@ def render_frame(
     traced = trace(scene, (_rays(rig).reshape(-1, 3) @ yaw_matrix(yaw_rad).T).reshape(*rig.size_px, 3))
 
     pixels = np.bincount(traced.item.ravel() + 1, minlength=len(scene.items) + 1)[1:]
-    shown = [index for index, item in enumerate(scene.items) if item.kind in classes and pixels[index]]
+    objects = [index for index, item in enumerate(scene.items) if item.kind in classes and item.yaw_rad is not None]
+    shown = [index for index in objects if pixels[index]]
     boxes = np.reshape([scene.items[index].box() for index in shown], (-1, 7))
     boxes[:, :3] -= scene.camera_m
     turned = turn_boxes(torch.from_numpy(boxes), -yaw_rad)
@@ -96,4 +100,6 @@ def render_frame(
     rows[shown] = np.arange(len(shown))
     semantic = np.array([*(ids[item.kind] for item in scene.items), 0], np.uint8)[traced.item]
     meshes = sorted({name for item in scene.items for name in item.source.split("+") if name})
-    return Frame(camera, traced.rgb, traced.range_m, semantic, rows[traced.item], turned.numpy(), labels, meshes)
+    rgb = scene.retouch(traced.rgb, _rays(rig)) if scene.retouch else traced.rgb
+    layout = scene.layout and scene.layout.turned(-yaw_rad)
+    return Frame(camera, rgb, traced.range_m, semantic, rows[traced.item], turned.numpy(), labels, meshes, layout)

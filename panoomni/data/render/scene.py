@@ -1,7 +1,7 @@
 """A scene as it is put together: surfaces, objects, lights and the camera's place. Metres, with z up."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from panoomni.data.render.library import Library, Prop
 from panoomni.data.render.mesh import Array, Mesh, yaw_matrix
+from panoomni.geometry.room_layout import RoomLayout
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Scene:
         sky: The light (N, 3) along rays (N, 3) that hit nothing.
         limits_m: The least and the greatest x and y that objects may reach, as (2, 2).
         lenses: The number of cameras that the image is stitched from. With more than one, their seams show.
+        layout: The room that the camera is in, about the camera and with the scene's own axes.
+        retouch: Paints over the finished image (H, W, 3), given its rays (H, W, 3). The maps do not show that.
     """
 
     library: Library
@@ -60,6 +63,8 @@ class Scene:
     sky: Callable[[Array], Array] = np.zeros_like
     limits_m: Array = field(default_factory=lambda: np.array([[-math.inf] * 2, [math.inf] * 2]))
     lenses: int = 1
+    layout: RoomLayout | None = None
+    retouch: Callable[[Array, Array], Array] | None = None
     items: list[Item] = field(default_factory=list)
     lights: list[Light] = field(default_factory=list)
     taken_m: list[Array] = field(default_factory=list)
@@ -96,6 +101,14 @@ class Scene:
         """Put the bottom of `prop` at (x, y) and the height `z_m`, whatever is there."""
         mesh = prop.mesh.moved(yaw_matrix(yaw_rad), (*np.asarray(at_m), z_m))
         self.items.append(Item(mesh, prop.kind, yaw_rad, prop.name))
+
+    def fit(self, items: Sequence[Item], at_m: ArrayLike, yaw_rad: float) -> None:
+        """Add `items`, turned by `yaw_rad` and with their origin moved to (x, y), whatever is there."""
+        for item in items:
+            mesh = item.mesh.moved(yaw_matrix(yaw_rad), (*np.asarray(at_m), 0))
+            self.items.append(
+                replace(item, mesh=mesh, yaw_rad=None if item.yaw_rad is None else item.yaw_rad + yaw_rad)
+            )
 
     def scatter(self, prop: Prop, low_m: ArrayLike, high_m: ArrayLike, z_m: float = 0.0) -> bool:
         """Stand `prop` anywhere in a rectangle, facing any way."""
