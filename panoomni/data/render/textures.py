@@ -183,7 +183,7 @@ def floor(rng: Generator, kind: str | None = None) -> Material:
         rows, columns = np.indices(_U.shape)  # chevrons
         return _tinted(strips[(rows + np.abs(columns % 64 - 32)) % TEXTURE_PX, columns], timber, gloss)
     if kind == "carpet":
-        tint = colour(rng, (0.1, 0.6), (0.25, 0.6)) if rng.random() < 0.3 else 0.7 * neutral
+        tint = colour(rng, (0.1, 0.5), (0.25, 0.55), (-0.04, 0.66)) if rng.random() < 0.3 else 0.7 * neutral
         weave = rng.choice([0, 0, 0.25]) * np.sin(_U * 16 * np.pi) * np.sin(_V * 16 * np.pi)
         return _tinted(np.exp(rng.uniform(0.08, 0.25) * _mottle(rng, 1.6) + weave), tint)
     if kind == "tiles":
@@ -224,7 +224,7 @@ def wall(rng: Generator, kind: str | None = None) -> Material:
         boards = _boards(rng, int(rng.integers(4, 16)), 1)
         return _tinted(boards.T if rng.random() < 0.7 else boards, _wood_colour(rng), 0.15)
     if kind == "mosaic":
-        return _tinted(_tiling(rng, 32, 32, 0.3, 1.3), colour(rng, (0, 0.5), (0.4, 0.8)), 0.4)
+        return _tinted(_tiling(rng, 32, 32, 0.3, 1.3), colour(rng, (0, 0.35), (0.4, 0.8), (0.03, 0.62)), 0.4)
     rows, columns = [(10, 10), (6, 6), (16, 8), (4, 2), (4, 6)][rng.integers(5)]
     return _tinted(_tiling(rng, rows, columns, rng.uniform(0, 0.08), rng.uniform(0.45, 0.8), rows == 16), tint, 0.4)
 

@@ -48,7 +48,7 @@ def _cooker(rng: Generator, style: UnitStyle, y: Span, ceiling_m: float) -> list
 
 def _sink(rng: Generator, style: UnitStyle, y: Span) -> list[Item]:
     """A unit with a hole in its worktop, and the basin and the tap."""
-    parts, top_m, paint = Parts(), style.top_m, pick(rng, STEEL, STEEL, STEEL, WHITE, BLACK)
+    parts, top_m, paint = Parts(), style.top_m, pick(rng, STEEL, STEEL, STEEL, STEEL, WHITE, _RING)
     x, along = (0.12, 0.54), inset(y, rng.uniform(0.05, 0.14))
     for bowl in divide(along, pick(rng, 1, 2) if along[1] - along[0] > 0.65 else 1):
         parts.meshes.append(basin(paint, x, bowl, (top_m - 0.18, top_m + 0.008), rng.uniform(0.15, 0.35)))
