@@ -7,6 +7,7 @@ from panoomni.data.render import textures
 from panoomni.data.render.rooms import camera, decor, lighting, shell
 from panoomni.data.render.rooms.clutter import add_clutter
 from panoomni.data.render.rooms.furnishing import glimpsed_room
+from panoomni.data.render.rooms.groups import fill_walls
 from panoomni.data.render.rooms.kinds import KINDS, Furnisher, Kind
 from panoomni.data.render.rooms.openings import Openings
 from panoomni.data.render.rooms.plans import draw_ceiling, draw_plan, row_of_zones
@@ -28,7 +29,7 @@ def _bare_room(scene: Scene, kind: Kind, camera_height_m: float) -> tuple[Room, 
     else:
         height_m = rng.triangular(2.3, 2.45, 2.9) if rng.random() < 0.72 else rng.uniform(2.7, kind.highest_m)
     ceiling = draw_ceiling(rng, plan, max(height_m, camera_height_m + 0.4), rng.random() < 0.12)
-    return Room(scene, plan, ceiling, rng.beta(2, 2)), [zone[2] for zone in zones]
+    return Room(scene, plan, ceiling, rng.beta(2.4, 1.4)), [zone[2] for zone in zones]
 
 
 def _add_doors(openings: Openings, kind: Kind) -> None:
@@ -39,7 +40,7 @@ def _add_doors(openings: Openings, kind: Kind) -> None:
     for _ in range(room.rng.integers(least, most + 1) if room.area_m2 > 12 else least):
         openings.add_door(0.45, 1.8 if room.area_m2 > 22 else 0.95)
         room.zone_m = room.bounds_m
-    if room.area_m2 > 12 and room.chance(0.2):
+    if room.area_m2 > 14 and room.chance(0.2):
         openings.add_archway()
     if room.chance(kind.closet):
         openings.add_closet()
@@ -60,7 +61,8 @@ def _try_room(scene: Scene, name: str, camera_height_m: float) -> bool:
     windows = (1 + rng.poisson(room.area_m2 / 22)) * room.chance(0.5 if name in ("bathroom", "corridor") else 0.93)
     if not kind.is_fitted:
         openings.add_windows(windows, daylight, 0.15 if kind.is_public or name == "empty" else 0.6)
-    for room.zone_m, furnish in zip(room.plan.zones_m, furnishers, strict=True):
+    for zone_m, furnish in zip(room.plan.zones_m, furnishers, strict=True):
+        room.zone_m = zone_m
         if furnish:
             furnish(room)
     room.zone_m = room.bounds_m
@@ -69,6 +71,8 @@ def _try_room(scene: Scene, name: str, camera_height_m: float) -> bool:
     for role in scene.library.own_classes:
         for _ in range(rng.integers(0, 3)):
             room.scatter(room.draw(role))
+    if kind.extras:
+        fill_walls(room, *kind.extras)
     lighting.add_fixed_lamps(room, kind.is_public)
     decor.add_services(room)
     if (standpoint_m := camera.find_standpoint(room, camera_height_m)) is None:

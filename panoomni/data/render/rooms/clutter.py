@@ -13,9 +13,9 @@ from panoomni.data.render.rooms.things import Maker, books, laundry, packet, pil
 
 # For each use of a top: the most things on a square metre of it, and their makers or roles.
 _USES: dict[str, tuple[float, tuple[Maker | str, ...]]] = {
-    "side": (9, (pile, books, vessel, vessel, packet, plant, "table_prop", "shelf_prop", "plant_prop")),
-    "desk": (7, (pile, pile, books, vessel, packet, plant, "desk_prop", "desk_prop", "table_prop")),
-    "dining": (5, (vessel, vessel, pile, plant, "dining_prop", "dining_prop", "table_prop", "plant_prop")),
+    "side": (12, (pile, books, vessel, vessel, packet, plant, "table_prop", "shelf_prop", "plant_prop")),
+    "desk": (10, (pile, pile, books, vessel, packet, plant, "desk_prop", "desk_prop", "table_prop")),
+    "dining": (7, (vessel, vessel, pile, plant, "dining_prop", "dining_prop", "table_prop", "plant_prop")),
     "kitchen": (6, (vessel, vessel, vessel, packet, plant, "kitchen_prop", "kitchen_prop", "table_prop")),
     "bath": (7, (vessel, vessel, packet, laundry)),
     "shelves": (30, (books, books, books, pile, vessel, packet, "shelf_prop")),
@@ -27,7 +27,7 @@ _ON_FLOOR: tuple[Maker | str, ...] = (
 )  # fmt: skip
 _MESH_SHARE = 0.55  # of a scene's triangles, after which clutter is only generated, since that takes few
 _NO_STOOL = "(?i)^(?!.*stool)"  # it has no label, and would teach the detector to pass over chairs
-_MOST_THINGS, _MOST_FACES = 60, 400
+_MOST_THINGS, _MOST_FACES = 70, 400
 
 
 class _Ledges:
@@ -69,7 +69,7 @@ def _stand_on(room: Room, top: Top, ledges: _Ledges, prop: Prop, askew_rad: floa
 def stand_on(room: Room, under: Spot | None, prop: Prop, askew_rad: float = 0.0) -> Spot | None:
     """Stand `prop` somewhere on a piece of furniture that was placed with a use."""
     top = next((top for top in room.tops if top.spot is under), None)
-    return top and _stand_on(room, top, _Ledges(top.mesh), prop, askew_rad)
+    return _stand_on(room, top, _Ledges(top.mesh), prop, askew_rad) if top else None
 
 
 def _make(room: Room, sources: tuple[Maker | str, ...]) -> Prop:
@@ -88,7 +88,7 @@ def add_clutter(room: Room) -> None:
             ledges = _Ledges(top.mesh)
             for _ in range(count):
                 _stand_on(room, top, ledges, _make(room, _USES[top.use][1]), 0.03 if top.use == "shelves" else 0.5)
-    for _ in range(room.rng.poisson(room.fullness * min(0.25 * room.area_m2, 8))):
+    for _ in range(room.rng.poisson(room.fullness * min(0.5 + 0.25 * room.area_m2, 10))):
         prop = _make(room, _ON_FLOOR)
         if room.chance(0.3) or not room.against_wall(prop, clear_m=0, z_m=0):
             room.scatter(prop)

@@ -33,7 +33,7 @@ def decorate(room: Room) -> None:
     width_m = rng.uniform(0.6, 1.6)
     if room.wants(0.3) and (place := room.free_wall((0.28, width_m, 1.2), 1)):
         room.fit(fittings.wall_shelves(room.scene, width_m), place)
-    for _ in range(rng.poisson(size * (0.5 + 3 * room.fullness))):
+    for _ in range(rng.poisson(size * (0.3 + 3.5 * room.fullness))):
         height_m = rng.uniform(0.25, 1)
         room.hang(things.picture(rng, height_m * rng.uniform(0.65, 1.5), height_m), rng.normal(1.6, 0.1) - height_m / 2)
     if room.chance(0.15):
@@ -49,5 +49,5 @@ def decorate(room: Room) -> None:
 
 def add_people(room: Room) -> None:
     """A few people who stand about."""
-    for _ in range(room.rng.integers(1, 2 + min(room.area_m2 // 15, 3))):
+    for _ in range(room.rng.integers(1, 2 + min(int(room.area_m2 / 15), 3))):
         room.scatter(replace(walker(room.scene), kind="person"))

@@ -8,7 +8,7 @@ from panoomni.data.render import fittings
 from panoomni.data.render.rooms import groups, things
 from panoomni.data.render.rooms.room import Room
 
-_MOST_TABLES = 14
+_MOST_TABLES = 16
 
 
 def bedroom(room: Room) -> None:
@@ -87,7 +87,7 @@ def bathroom(room: Room) -> None:
 
 def study(room: Room) -> None:
     """A few desks, and shelves."""
-    for _ in range(room.rng.integers(1, 2 + min(room.area_m2 // 8, 3))):
+    for _ in range(room.rng.integers(1, 2 + min(int(room.area_m2 / 8), 3))):
         groups.workplace(room, 0.75)
     groups.storage(room, shelves=0.8, cabinet=0.7, dresser=0.25, sofa=0.25, chair=0.3, fridge=0.08, large_prop=0.15)
     if room.wants(0.3):

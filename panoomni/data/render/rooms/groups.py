@@ -43,8 +43,8 @@ def lay_rug(room: Room, at_m: Array, yaw_rad: float, size_m: Array) -> None:
     for scale in (1, 0.7):
         spot = Spot(at_m, yaw_rad, np.array([*scale * size_m, 0]))
         if all(map(room.space.holds, spot.corners_m())):
-            edges, z_m = np.diag(spot.size_m)[:2], room.rng.uniform(0.003, 0.012)
-            mesh = panel(-spot.size_m / 2, *edges, textures.rug(room.rng))
+            (along, across, _), z_m = np.diag(spot.size_m), room.rng.uniform(0.003, 0.012)
+            mesh = panel(-spot.size_m / 2, along, across, textures.rug(room.rng))
             return room.scene.add_surface(mesh.moved(yaw_matrix(yaw_rad), (*at_m, z_m)), "rug")
     return None
 
@@ -120,7 +120,7 @@ def sleeping(room: Room, twin: bool) -> Spot | None:
         art = things.picture(rng, rng.uniform(0.5, 1.4), rng.uniform(0.4, 0.8))
         room.hang(art, max(bed.top_m + 0.1, rng.uniform(1.2, 1.5)), bed)
     if room.chance(0.3):
-        lay_rug(room, bed.offset(0.55), bed.yaw_rad, bed.size_m[:2] + (0, 1))
+        lay_rug(room, bed.offset(0.55), bed.yaw_rad, bed.grown(0, 1).size_m[:2])
     return bed
 
 
@@ -175,7 +175,7 @@ def sitting(room: Room) -> Spot | None:
     prop = room.draw("sofa", fits=lambda size_m: size_m[1] < span_m.max() - 1)
     sofa = None
     for at_m, yaw_rad in room.floor_places(askew=0.08) if span_m.min() > 3.8 and room.chance(0.45) else ():
-        group = Spot(at_m, yaw_rad, prop.mesh.size_m + (2.2, 0.4, 0))
+        group = Spot(at_m, yaw_rad, prop.mesh.size_m).grown(2.2, 0.4)
         if room.space.is_free(group, walkway=True) and (
             sofa := room.put(prop, group.offset(-0.8), yaw_rad, use="soft")
         ):
@@ -222,17 +222,22 @@ def storage(room: Room, **probabilities: float) -> None:
     for role, probability in probabilities.items():
         if room.wants(probability) and room.has(role):
             prop = room.draw(role)
-            use = "shelves" if role == "shelves" else "" if role in ("large_prop", "chair") else "side"
+            use = "shelves" if role == "shelves" else "" if role in ("large_prop", "chair", "floor_lamp") else "side"
             spot = room.against_wall(prop, use)
             if spot and role in ("shelves", "cabinet") and room.chance(0.25):
                 room.beside(spot, prop, room.pick((1, -1)), 0.005, use)
             table_lamp(room, spot, 0.3 * (role in ("dresser", "cabinet")))
 
 
+def fill_walls(room: Room, *roles: str) -> None:
+    """More pieces of these roles by the walls, as many as suit the room's size and fullness."""
+    for _ in range(room.rng.poisson(room.fullness**2 * min(room.area_m2 / 4, 9))):
+        storage(room, **{room.pick(roles): 2.5})
+
+
 def _kitchen_run(room: Room, style: fittings.UnitStyle, sink: bool, fridge: bool, cooker: bool) -> bool:
-    for width_m in np.arange(
-        min(np.ptp(room.zone_m, axis=0).max() - 0.02, room.rng.uniform(3, 5)), 1.2, -0.45
-    ).tolist():
+    longest_m = min(np.ptp(room.zone_m, axis=0).max() - 0.02, room.rng.uniform(3, 5))
+    for width_m in np.arange(longest_m, 1.2, -0.35).tolist():
         if place := room.free_wall((0.7, width_m, 2.2), clear_m=0.7, cornered=0.8):
             ceiling_m = room.space.headroom_m(place.before((0.7, width_m, 0)))
             run = fittings.kitchen_run(
@@ -245,7 +250,7 @@ def _kitchen_run(room: Room, style: fittings.UnitStyle, sink: bool, fridge: bool
 
 def fitted_kitchen(room: Room) -> None:
     """One or two runs of units, a fridge, and an island if there is space."""
-    style, is_double, cooker_first = fittings.unit_style(room.rng), room.chance(0.6), room.chance(0.5)
+    style, is_double, cooker_first = fittings.unit_style(room.rng), room.chance(0.7), room.chance(0.5)
     has_fridge = _kitchen_run(room, style, True, not is_double and room.chance(0.7), cooker_first or not is_double)
     if is_double:
         has_fridge = _kitchen_run(room, style, False, room.chance(0.7), not cooker_first)
@@ -254,7 +259,7 @@ def fitted_kitchen(room: Room) -> None:
     size_m = np.array([1, room.rng.uniform(1.2, 2.4), 1.2])
     for at_m, yaw_rad in room.floor_places(askew=0) if room.chance(0.5) else ():
         island = Spot(at_m, yaw_rad, size_m)
-        if room.space.is_free(replace(island, size_m=size_m + (1.4, 0.8, 0)), walkway=True):
+        if room.space.is_free(island.grown(1.4, 0.8), walkway=True):
             room.scene.fit(fittings.island(room.scene, size_m[1], style), at_m, yaw_rad)
             room.space.take(island)
             return pendants(room, island, 0.6)

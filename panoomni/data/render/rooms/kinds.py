@@ -21,7 +21,7 @@ def _plain(
 
     def zones(rng: Generator) -> list[Zone]:
         # Small rooms are the commoner, and a long room tends to be wide.
-        shares = (0.6 * rng.beta(1.3, 1.9) + 0.4 * rng.random(2)) * 1.2 - 0.1
+        shares = (0.65 * rng.beta(1.1, 2.1) + 0.35 * rng.random(2)) * 1.25 - 0.12
         length_m, width_m = (
             low + share * (high - low)
             for (low, high), share in zip((lengths_m, widths_m), shares.clip(0, 1), strict=True)
@@ -29,6 +29,7 @@ def _plain(
         length_m, width_m = (length_m, width_m) if rng.random() < 0.6 else (width_m, length_m)
         if rng.random() > wings or width_m < 1.9:
             return [(length_m, width_m, furnish)]
+        length_m = max(0.85 * length_m, min(length_m, lengths_m[0]))
         wing = (rng.uniform(0.25, 0.55) * length_m, max(rng.uniform(0.3, 0.7) * width_m, 1.1), None)
         arm = [(max(0.4 * length_m, 1.2), rng.uniform(0.8, 1) * width_m, None)] * (rng.random() < 0.15)
         return [(length_m, width_m, furnish), wing, *arm]
@@ -66,6 +67,7 @@ class Kind:
     Attributes:
         share: Of all rooms.
         zones: Draws its zones.
+        extras: The roles of the further pieces that a crowded one has.
         doors: The least and the greatest number of doors.
         closet: The probability of a built-in closet.
         highest_m: The highest that its ceiling gets.
@@ -75,6 +77,7 @@ class Kind:
 
     share: float
     zones: Callable[[Generator], list[Zone]]
+    extras: tuple[str, ...] = ()
     doors: tuple[int, int] = (1, 2)
     closet: float = 0.05
     highest_m: float = 3.3
@@ -82,18 +85,20 @@ class Kind:
     is_fitted: bool = False
 
 
+_HOME = ("dresser", "cabinet", "shelves", "chair", "chair", "coffee_table", "floor_lamp", "large_prop")
+_WORK = ("cabinet", "cabinet", "shelves", "chair", "table", "large_prop")
 KINDS = {
-    "bedroom": Kind(0.22, _plain(fill.bedroom, (3, 6.2), (2.6, 4.8), 0.35), closet=0.25),
-    "living room": Kind(0.15, _plain(fill.living_room, (3.8, 8), (3.2, 5.8), 0.25), highest_m=3.8),
-    "open plan": Kind(0.14, _open_plan, (1, 3), 0.1, 3.8),
+    "bedroom": Kind(0.22, _plain(fill.bedroom, (3, 6.2), (2.6, 4.8), 0.35), _HOME, closet=0.25),
+    "living room": Kind(0.15, _plain(fill.living_room, (3.8, 8), (3.2, 5.8), 0.25), _HOME, highest_m=3.8),
+    "open plan": Kind(0.14, _open_plan, _HOME, (1, 3), 0.1, 3.8),
     "kitchen": Kind(0.11, _plain(fill.kitchen, (2.9, 6), (2.2, 4.6), 0.2), is_fitted=True),
-    "bathroom": Kind(0.11, _plain(fill.bathroom, (2.1, 4.2), (1.7, 3.1), 0.15), (1, 1), 0, 2.9, is_fitted=True),
-    "study": Kind(0.06, _plain(fill.study, (2.9, 6), (2.4, 4.6), 0.2), closet=0.12),
-    "office": Kind(0.04, _plain(fill.office, (5, 15), (4, 10), 0.2), (1, 3), 0.1, 4, True),
-    "classroom": Kind(0.01, _plain(fill.classroom, (6, 12), (5, 8.5), 0.05), (1, 2), 0.1, 4, True),
-    "meeting room": Kind(0.015, _plain(fill.meeting_room, (4.5, 9), (3.4, 6), 0.05), is_public=True),
-    "cafe": Kind(0.015, _plain(fill.cafe, (6, 14), (4.5, 10), 0.25), (1, 3), 0, 4.5, True),
-    "hall": Kind(0.02, _plain(fill.lobby, (8, 16), (6, 13), 0.25), (2, 5), 0, 5, True),
-    "corridor": Kind(0.05, _corridor, (3, 7), 0.25),
-    "empty": Kind(0.06, _unfurnished, (1, 3), 0.45),
+    "bathroom": Kind(0.11, _plain(fill.bathroom, (2.1, 4.2), (1.7, 3.1), 0.15), (), (1, 1), 0, 2.9, is_fitted=True),
+    "study": Kind(0.06, _plain(fill.study, (2.9, 6), (2.4, 4.6), 0.2), _WORK, closet=0.12),
+    "office": Kind(0.04, _plain(fill.office, (5, 17), (4, 10), 0.2), _WORK, (1, 3), 0.1, 4, is_public=True),
+    "classroom": Kind(0.01, _plain(fill.classroom, (6, 13), (5, 9), 0.05), _WORK, highest_m=4, is_public=True),
+    "meeting room": Kind(0.015, _plain(fill.meeting_room, (4.5, 10), (3.4, 6), 0.05), _WORK, is_public=True),
+    "cafe": Kind(0.015, _plain(fill.cafe, (6, 16), (4.5, 11), 0.25), _HOME, (1, 3), 0, 4.5, is_public=True),
+    "hall": Kind(0.02, _plain(fill.lobby, (9, 20), (6, 16), 0.25), _WORK, (2, 5), 0, 5, is_public=True),
+    "corridor": Kind(0.05, _corridor, (), (3, 7), 0.25),
+    "empty": Kind(0.06, _unfurnished, (), (1, 3), 0.45),
 }

@@ -32,7 +32,7 @@ def _flush_light(room: Room, is_panel: bool) -> Prop:
 def _over_zone(room: Room, prop: Prop, pitch_m: float, most: int) -> None:
     pitch_m = max(pitch_m, (np.ptp(room.zone_m, axis=0).prod() / most) ** 0.5)
     for at_m in groups.grid(room, np.full(2, pitch_m), 0)[:most]:
-        tries_m = (at_m, at_m + (0.45, 0))  # beside a beam
+        tries_m = (at_m, at_m + np.array([0.45, 0]))  # beside a beam
         if spot := next(filter(None, (room.from_ceiling(prop, one) for one in tries_m)), None):
             room.lamps_m.append(np.array([*spot.at_m, spot.z_m - 0.35]))
 
@@ -41,7 +41,8 @@ def add_fixed_lamps(room: Room, is_public: bool) -> None:
     """Lamps on the ceiling of each zone, and at times on the walls."""
     rng = room.rng
     flush = _flush_light(room, is_public and room.chance(0.6)) if room.chance(0.65 if is_public else 0.35) else None
-    for room.zone_m in room.plan.zones_m:
+    for zone_m in room.plan.zones_m:
+        room.zone_m = zone_m
         if room.chance(0.3 if flush else 0.85):
             lamp = room.draw(room.pick(("ceiling_lamp", "hanging_lamp")))
             if max(room.space.ceiling.z_m) - lamp.mesh.size_m[2] < 1.85:

@@ -44,7 +44,7 @@ class Openings:
             size_m = np.array([1.1 + shrink * rng.uniform(0, 3.6), left_m + right_m, height_m])
             behind = place.before(size_m, (left_m - right_m) / 2, gap_m=-thickness_m - size_m[0])
             if self._outside.is_free(behind):
-                self._outside.take(replace(behind, size_m=size_m + (0.1, 0.1, 0)))
+                self._outside.take(behind.grown(0.1, 0.1))
                 corners_m = behind.corners_m()
                 plan = Plan(corners_m, [np.array([corners_m.min(0), corners_m.max(0)])])
                 other = Room(self.room.scene, plan, self.room.space.ceiling, self.room.fullness)

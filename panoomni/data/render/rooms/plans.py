@@ -75,7 +75,8 @@ def _break_walls(rng: Generator, outline_m: Array, narrowest_m: float, rate: flo
         first_m = _PIER_MARGIN_M + rng.uniform(0, free_m / count - width_m)
         shape_m = np.array([[0, 0], [slant_m, depth_m], [width_m - slant_m, depth_m], [width_m, 0]])
         for index in range(count):
-            points += list(start + (shape_m + (first_m + index * free_m / count, 0)) @ [along, (-along[1], along[0])])
+            origin = start + (first_m + index * free_m / count) * along
+            points += list(origin + shape_m @ [along, (-along[1], along[0])])
     return np.array(points)
 
 
@@ -86,7 +87,7 @@ def draw_plan(rng: Generator, zones_m: list[Array]) -> Plan:
         outline_m[0, 0] -= rng.uniform(0.08, 0.21) * np.ptp(zones_m[0][:, 1])
     for _ in range(rng.choice(3, p=[0.6, 0.3, 0.1])):
         outline_m = _cut_corner(rng, outline_m, narrowest_m)
-    return Plan(_break_walls(rng, outline_m, narrowest_m, rng.choice([0, 0.2, 0.45])), zones_m)
+    return Plan(_break_walls(rng, outline_m, narrowest_m, rng.choice([0, 0.12, 0.33])), zones_m)
 
 
 def draw_ceiling(rng: Generator, plan: Plan, height_m: float, sloped: bool) -> Ceiling:

@@ -13,7 +13,7 @@ from panoomni.data.render.rooms.plans import Plan
 from panoomni.data.render.rooms.space import Ceiling, Space, Spot, wall_spots
 from panoomni.data.render.scene import Item, Scene
 
-MAX_TRIANGLES = 200_000  # of a scene; beyond it a room gets no more furniture, since each triangle costs time
+MAX_TRIANGLES = 240_000  # of a scene; beyond it a room gets no more furniture, since each triangle costs time
 _WALL_GAP_M = 0.02
 
 Choice = TypeVar("Choice")
@@ -82,7 +82,7 @@ class Room:
     def put(
         self, prop: Prop, at_m: Array, yaw_rad: float, z_m: float = 0.0, use: str = "", on: Spot | None = None
     ) -> Spot | None:
-        """Stand `prop` there if there is room. It may enter the block that it is `on`. With a `use` it takes clutter."""
+        """Stand `prop` there if there is room. It may enter the block that it is `on`. A `use` gives it clutter."""
         spot = Spot(at_m, yaw_rad, prop.mesh.size_m, z_m)
         if not (self.space.is_free(spot, but=on) and self.affords(prop)):
             return None
@@ -182,11 +182,9 @@ class Room:
 
     def free_standing(self, prop: Prop, use: str = "", around_m: float = 0.0, askew: float = 0.15) -> Spot | None:
         """Out in the zone, with `around_m` free on all sides."""
-        size_m = prop.mesh.size_m + np.array([2, 2, 0]) * around_m
         for at_m, yaw_rad in self.floor_places(askew=askew):
-            if self.space.is_free(Spot(at_m, yaw_rad, size_m), walkway=True) and (
-                spot := self.put(prop, at_m, yaw_rad, use=use)
-            ):
+            needed = Spot(at_m, yaw_rad, prop.mesh.size_m).grown(2 * around_m, 2 * around_m)
+            if self.space.is_free(needed, walkway=True) and (spot := self.put(prop, at_m, yaw_rad, use=use)):
                 return spot
         return None
 
@@ -202,7 +200,7 @@ class Room:
         return self.put(prop, at_m, other.yaw_rad, use=use)
 
     def seat(self, chair: Prop, table: Spot, quarter: int, along_m: float = 0.0) -> Spot | None:
-        """A chair that faces the side of a table that is `quarter` turns from its front. A slim one may be pushed in."""
+        """A chair that faces the side of a table that is `quarter` turns from its front. A slim one may be under it."""
         edge, (length_m, width_m, _) = replace(table, yaw_rad=table.yaw_rad + quarter * math.pi / 2), chair.mesh.size_m
         for share in (self.rng.uniform(-0.05, 0.85), 0.05) if width_m < 0.66 else (self.rng.uniform(0.45, 0.8),):
             at_m = edge.offset(table.size_m[quarter % 2] / 2 + share * length_m, along_m)

@@ -15,7 +15,14 @@ _LAP_M = 5e-4  # surfaces overlap by this much where they meet, so that no ray s
 _BEYOND_M = 7.0  # the floor and the ceiling reach over every neighbour
 
 
-def _sheet(wall: Spot, holes: list[Spot], out_m: float, z_m: tuple[float, float], material: Material) -> Mesh:
+def _stretch(room: Room) -> float:
+    """A factor on a texture's size. Tiles of one size would give the scale away, which real ones do not."""
+    return float(np.exp(room.rng.uniform(-0.3, 0.3)))
+
+
+def _sheet(
+    wall: Spot, holes: list[Spot], out_m: float, z_m: tuple[float, float], material: Material, tile_m: float
+) -> Mesh:
     """A band of a wall, `out_m` before it, without its holes."""
     half_m = wall.size_m[1] / 2 + out_m + _LAP_M
     cuts = [(wall.local(hole.at_m)[1], hole.size_m[1] / 2, hole.z_m, hole.top_m) for hole in holes]
@@ -28,7 +35,7 @@ def _sheet(wall: Spot, holes: list[Spot], out_m: float, z_m: tuple[float, float]
         if not any(abs((y0 + y1) / 2 - y) < reach and low < (z0 + z1) / 2 < high for y, reach, low, high in cuts)
     ]
     points = np.reshape(cells, (-1, 3, 2))
-    mesh = Mesh.flat(np.insert(points, 0, out_m, -1), material, points / 1.5)
+    mesh = Mesh.flat(np.insert(points, 0, out_m, -1), material, points / tile_m)
     return mesh.moved(yaw_matrix(wall.yaw_rad), (*wall.at_m, 0))
 
 
@@ -45,7 +52,7 @@ def _reveal(hole: Spot, material: Material) -> Mesh:
 def build_walls(room: Room, finish: Material) -> None:
     """The walls with their holes and skirting boards, and at times a feature wall, a dado or a cornice."""
     rng, top_m, meshes = room.rng, max(room.space.ceiling.z_m), []
-    white = Material(textures.whitish(rng))
+    white, tile_m = Material(textures.whitish(rng)), 1.5 * _stretch(room)
     trim = white if room.chance(0.65) else textures.wood(rng)
     bands = [(0.004, (0.0, rng.uniform(0.05, 0.15)), trim)] * room.chance(0.85)
     if room.chance(0.13):
@@ -57,7 +64,7 @@ def build_walls(room: Room, finish: Material) -> None:
     feature = room.pick(room.walls) if room.chance(0.3) else None
     for wall, holes in room.holes.items():
         own = textures.wall(rng, room.pick(("paint", "wallpaper", None))) if wall is feature else finish
-        meshes += [_sheet(wall, holes, *band) for band in [(0.0, (0.0, top_m + 0.01), own), *bands]]
+        meshes += [_sheet(wall, holes, *band, tile_m) for band in [(0.0, (0.0, top_m + 0.01), own), *bands]]
         meshes += [_reveal(hole, finish) for hole in holes if hole.size_m[0]]
     room.scene.add_surface(Mesh.join(meshes), "wall")
 
@@ -65,8 +72,9 @@ def build_walls(room: Room, finish: Material) -> None:
 def lay_floor(room: Room, material: Material, is_neighbour: bool) -> None:
     """The floor. A neighbour's lies on that of the camera's room."""
     low_m, high_m = room.bounds_m + np.array([[-1], [1]]) * (0 if is_neighbour else _BEYOND_M)
-    edges, z_m = np.diag([*(high_m - low_m), 0])[:2], _LAP_M * (1 if is_neighbour else 0.1)
-    room.scene.add_surface(panel((*low_m, z_m), *edges[:: room.pick((1, -1))], material, (2, 2)), "floor")
+    edges, z_m = np.diag([*(high_m - low_m), 0])[:2], _LAP_M * is_neighbour
+    along, across = edges[:: room.pick((1, -1))]
+    room.scene.add_surface(panel((*low_m, z_m), along, across, material, [2 * _stretch(room)] * 2), "floor")
 
 
 def build_ceiling(room: Room, material: Material) -> None:

@@ -1,7 +1,7 @@
 """The space in a room, and what has been taken of it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -39,6 +39,10 @@ class Spot:
         """A block of `size_m` (3,) in front of this one, with the same heading."""
         size_m = np.asarray(size_m, float)
         return Spot(self.offset((self.size_m[0] + size_m[0]) / 2 + gap_m, left_m), self.yaw_rad, size_m, z_m)
+
+    def grown(self, longer_m: float, wider_m: float) -> "Spot":
+        """The block with a larger footprint about the same centre."""
+        return replace(self, size_m=self.size_m + np.array([longer_m, wider_m, 0]))
 
     def corners_m(self) -> Array:
         """Its footprint (4, 2), counter-clockwise from the left of its back."""
