@@ -53,13 +53,6 @@ def plaster(rng: Generator, base: Array, grain: float = 0.03, roughness: float =
     return _textured(base * np.exp(grain * noise(rng, roughness))[..., None])
 
 
-def planks(rng: Generator) -> Material:
-    """Wooden boards."""
-    shade, joint = _blocks(rng, rng.integers(8, 20), rng.integers(1, 4), 0.003, True)
-    light = np.exp(rng.uniform(0.05, 0.25) * shade + 0.15 * noise(rng, 1.2, 12)) * np.where(joint, 0.5, 1)
-    return _textured(_wood_colour(rng) * light[..., None], gloss=rng.choice([0, 0.2]))
-
-
 def tiles(rng: Generator, gloss: float = 0.0) -> Material:
     """Square tiles or paving."""
     count = rng.integers(3, 9)
@@ -68,13 +61,6 @@ def tiles(rng: Generator, gloss: float = 0.0) -> Material:
     return _textured(
         colour(rng, (0, 0.2), (0.45, 0.85), (0.02, 0.15) if rng.random() < 0.7 else (0, 1)) * light[..., None], gloss
     )
-
-
-def pattern(rng: Generator, first: Array, second: Array) -> Material:
-    """Stripes, checks or blotches of two colours, for wallpaper, rugs and cloth."""
-    across, down = (np.sin(2 * np.pi * rng.integers(3, 14) * axis) for axis in (_U, _V))
-    mix = [across, across * down, across + down, noise(rng, 0.3)][rng.integers(4)] > rng.uniform(-0.5, 0.5)
-    return _textured(np.where(mix[..., None], first, second) * np.exp(0.08 * noise(rng, 1.7))[..., None])
 
 
 @cache
@@ -171,7 +157,9 @@ def _kind(rng: Generator, kind: str | None, shares: dict[str, float]) -> str:
 
 def floor(rng: Generator, kind: str | None = None) -> Material:
     """A floor, for a tile of 2 m. `kind` is a key of `FLOORS`, or the kind of room."""
+    wet = kind in ("bathroom", "kitchen")
     kind, gloss = _kind(rng, kind, FLOORS), rng.uniform(0, 0.7) * (rng.random() < 0.6)
+    kind = "lino" if wet and kind == "carpet" else kind
     timber = colour(rng, (0.1, 0.65), (0.3, 0.82), (0.05, 0.11))
     neutral = colour(rng, (0, 0.25), (0.3, 0.88), (0.04, 0.14))
     if kind == "laminate":
@@ -277,28 +265,6 @@ def view(index: int) -> Texture:
     texture = _textured(np.where(trees[..., None], leaves, light)).texture
     assert texture
     return texture
-
-
-def window(rng: Generator, glow: float) -> Material:
-    """Panes with daylight behind them."""
-    bars = (np.abs((_U * rng.integers(1, 4)) % 1 - 0.5) > 0.45) | (np.abs(_V - 0.5) > 0.47)
-    view = np.where(
-        (_V + 0.12 * noise(rng, 0.6) > rng.uniform(0.5, 1.2))[..., None],
-        colour(rng, (0.1, 0.5), (0.4, 0.8), (0.1, 0.35)),
-        [0.8, 0.9, 1],
-    )
-    return _textured(np.where(bars[..., None], 0.12, view), glow=glow)
-
-
-def door(rng: Generator) -> Material:
-    """A panelled door with a handle."""
-    base = _wood_colour(rng) if rng.random() < 0.5 else colour(rng, (0, 0.08), (0.75, 0.9))
-    ring = np.maximum(np.abs(_U - 0.5) / 0.3, np.abs((_V * 2) % 1 - 0.5) / 0.36)
-    lines = (np.abs(ring - 1) < 0.04) | (np.abs(np.abs(_U - 0.5) - 0.43) < 0.008) | (np.abs(_V - 0.035) < 0.004)
-    handle = (np.abs(_U - 0.8) < 0.07) & (np.abs(_V - 0.5) < 0.008)
-    return _textured(
-        base * (np.exp(0.07 * noise(rng, 1, 0.1)) * np.where(handle, 0.15, np.where(lines, 0.6, 1)))[..., None]
-    )
 
 
 def facade(rng: Generator) -> Material:
