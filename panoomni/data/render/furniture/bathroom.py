@@ -1,11 +1,14 @@
 """Bathtubs and washbasins, with their taps."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.random import Generator
 
 from panoomni.data.render.furniture import finishes
 from panoomni.data.render.furniture.finishes import CERAMIC, CHROME, DARK, pick
 from panoomni.data.render.furniture.parts import about, ball, box, disc, posed, smoothed, style
+from panoomni.data.render.furniture.storage import Joinery
 from panoomni.data.render.mesh import Array, Material, Mesh
 from panoomni.data.render.solids import lathe, sheet, tube
 
@@ -22,7 +25,7 @@ def _tap(rng: Generator, rise_m: float) -> Mesh:
     return Mesh.join([disc(0.024, (0, rise_m), finish, sides=8), lever, tube(spout_m, 0.015, finish)])
 
 
-def _vessel(rings: list[tuple[float, float, float, float, float]], material: Material) -> Mesh:
+def _vessel(rings: Sequence[tuple[float, float, float, float, float]], material: Material) -> Mesh:
     """A surface through rings of half depth, half width, height, centre's x, and squareness from 0 to 1."""
     turn = np.linspace(0, 2 * np.pi, 33)
     half_x, half_y, z, x, squareness = smoothed(rings, 0.15, 1).T[..., None]
@@ -89,9 +92,20 @@ def bathtub(rng: Generator, like: str) -> list[Mesh]:
     ]
 
 
+def _kitchen_sink(rng: Generator) -> list[Mesh]:
+    """A deep bowl of steel or ceramic on a cupboard."""
+    y, bowl = rng.uniform(0.3, 0.45), pick(rng, [CERAMIC, Material((0.4, 0.4, 0.42), gloss=0.9)])
+    cupboard = Mesh.join(Joinery(rng).piece((0.55, 2 * y, 0.7), [[("door", 1)]] * 2)).moved(shift_m=(-0.29, 0, 0))
+    outside = [(0.29, y, z, 0, 0.95) for z in (0.7, 0.88)]
+    inside = [(0.21, y - 0.05, 0.88, 0.04, 0.8), (0.19, y - 0.07, 0.72, 0.04, 0.8), (0.01, 0.01, 0.71, 0.04, 0.8)]
+    return [cupboard, _vessel([*outside, *inside], bowl), posed(_tap(rng, 0.2), (-0.23, 0, 0.88))]
+
+
 def sink(rng: Generator, like: str) -> list[Mesh]:
-    """A basin with its rim 0.85 m above z = 0, on a pedestal or with a waste pipe for hanging on a wall."""
-    name = style(rng, like, {"pedestal": 1.3, "wall": 1})
+    """A kitchen sink, or a basin on a pedestal or for a wall. The floor is at z = 0, even if the basin hangs."""
+    name = style(rng, like, {"basin pedestal": 1.3, "basin wall": 1, "kitchen sink": 0.2})
+    if name == "kitchen sink":
+        return _kitchen_sink(rng)
     x, y, deep_m, square = rng.uniform([0.19, 0.23, 0.12, 0.15], [0.25, 0.34, 0.19, 0.9])
     taper, inner = 0.55 + 0.45 * square, min(square, 0.7)
     rings = [
@@ -101,7 +115,7 @@ def sink(rng: Generator, like: str) -> list[Mesh]:
     ]  # fmt: skip
     parts = [_vessel(rings, CERAMIC), posed(_tap(rng, rng.uniform(0.1, 0.16)), (0.05 - x, 0, 0.85))]
     parts.append(disc(0.025, (0.87 - deep_m, 0.877 - deep_m), DARK, (0.02, 0), 8))
-    if name == "pedestal":
+    if name == "basin pedestal":
         stem = smoothed([(0.125, 0), (0.08, 0.1), (0.075, 0.55), (0.12, 0.86 - deep_m)])
         return [*parts, lathe(stem, CERAMIC, (-0.06, 0, 0), 12, squareness=0.7 * square)]
     trap = smoothed([(0, 0, 0.86 - deep_m), (0, 0, 0.45), (-0.09, 0, 0.45), (-0.09, 0, 0.57), (-x, 0, 0.57)])

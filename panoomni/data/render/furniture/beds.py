@@ -17,7 +17,7 @@ def _bedding(rng: Generator, length_m: float, width_m: float, base_m: float, top
     if rng.random() < 0.12:
         cover = finishes.textured(rng, "quilt", cover.mean_colour)
     parts = [pad((0, length_m), about(width_m), (base_m, top_m), linen, 0.5)]
-    rumple_m, start_m = pick(rng, [0.004, 0.008, 0.014, 0.02]), rng.uniform(0.3, 0.7)
+    rumple_m, start_m = pick(rng, [0.004, 0.008, 0.014, 0.02, 0.03]), rng.uniform(0.3, 0.7)
 
     def layer(x_m: tuple[float, float], rise_m: float, drop_m: float, material: Material) -> None:
         inset_m = 3 * rumple_m + 0.03 - rise_m * 0.7

@@ -13,7 +13,7 @@ from panoomni.data.render.mesh import Material, Mesh
 from panoomni.data.render.solids import lathe, tube
 
 # Radius and height, as shares of the greatest radius and of the whole height.
-_SHADES = {
+_SHADES: dict[str, list[tuple[float, float]]] = {
     "drum": [(1, 0), (0.95, 1)],
     "empire": [(1, 0), (0.58, 1)],
     "coolie": [(1, 0), (0.33, 0.85)],

@@ -127,6 +127,10 @@ def draped(
         evenly = np.linspace(start, end, int((end - start) / 0.11) + 3)
         axes.append(np.unique([*evenly, *edges[(edges > start) & (edges < end)]]))
     flat = np.stack(np.meshgrid(*axes, indexing="ij"), -1)
+    pattern_m, flat = (
+        flat,
+        flat + 1.5 * rumple_m * np.sin(flat[..., ::-1] * rng.uniform(1, 5, 2) + rng.uniform(0, 7, 2)),
+    )
     held = flat.clip([x_m[0], y_m[0]], [x_m[1], y_m[1]])
     over_m = np.linalg.norm(flat - held, axis=-1)
     outward, turn = (flat - held) / (over_m[..., None] + 1e-9), np.minimum(over_m / radius_m, np.pi / 2)
@@ -134,7 +138,7 @@ def draped(
     folds = (0.05 + 0.15 * np.abs(outward.prod(-1))) * (0.5 + ripples(rng, held + 0.2 * outward, 0.35)).clip(0)
     reach_m = (radius_m + bumps_m.clip(0)) * np.sin(turn) + hanging_m * folds
     z = height_m + (radius_m + bumps_m) * np.cos(turn) - radius_m - hanging_m
-    return sheet(np.dstack([held + outward * reach_m[..., None], z.clip(0.01)]), material, flat)
+    return sheet(np.dstack([held + outward * reach_m[..., None], z.clip(0.01)]), material, pattern_m)
 
 
 def things(rng: Generator, x_m: Span, y_m: Span, z_m: Span, paints: Sequence[Material], books: float) -> list[Mesh]:

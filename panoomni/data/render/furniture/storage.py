@@ -9,7 +9,7 @@ from numpy.random import Generator
 from panoomni.data.render.furniture import finishes
 from panoomni.data.render.furniture.finishes import DARK, pick
 from panoomni.data.render.furniture.parts import Span, about, ball, box, legs, style, things
-from panoomni.data.render.mesh import Material, Mesh, panel
+from panoomni.data.render.mesh import Array, Material, Mesh, panel
 
 # A column's cells from the bottom up: "drawer", "door", "glass", "sliding", "mirror" or "open", and a relative height.
 Column = Sequence[tuple[str, float]]
@@ -22,17 +22,18 @@ class Joinery:
         self.rng, self.body, self.metal = rng, body or finishes.board(rng), finishes.metal(rng)
         self.front = finishes.board(rng) if body is None and rng.random() < 0.15 else self.body
         self.top = finishes.wood(rng) if body is None and rng.random() < 0.15 else self.body
-        self.framed, self.gap_m = body is None and rng.random() < 0.45, rng.uniform(0.003, 0.006)
+        self.framed, self.gap_m = body is None and rng.random() < 0.45, rng.uniform(0.004, 0.008)
         self.handle = pick(rng, ["knob", "knob", "bar"] if self.framed else ["bar", "bar", "bar", "knob", "groove"])
         self.handle_m, self.books = rng.uniform(0.1, 0.25), rng.uniform(0.1, 0.6)
-        self.shadow = Material(0.12 * self.body.mean_colour)
+        self.shadow = Material(rng.uniform(0.15, 0.4) * self.front.mean_colour)
+        self.moulding = Material(rng.uniform(0.45, 0.7) * self.front.mean_colour)
         self.paints = [Material(finishes.home_colour(rng)) for _ in range(7)]
 
     def _pull(self, x_m: float, y_m: float, z_m: float, upright: bool, length_m: float) -> Mesh:
         if self.handle == "knob":
             return ball(0.018, (x_m + 0.018, y_m, z_m), self.metal, 6)
         across_m, up_m = (0.016, length_m) if upright else (length_m, 0.016)
-        proud_m, material = (0.002, self.shadow) if self.handle == "groove" else (0.028, self.metal)
+        proud_m, material = (0.006, self.shadow) if self.handle == "groove" else (0.028, self.metal)
         return box((x_m + proud_m / 2, x_m + proud_m), about(across_m, y_m), about(up_m, z_m), material)
 
     def cell(self, name: str, depth_m: float, y_m: Span, z_m: Span, hinge: int) -> list[Mesh]:
@@ -49,15 +50,22 @@ class Joinery:
             parts.append(panel((depth_m + 0.01, left, low), (0, right - left, 0), (0, 0, high - low), finishes.GLASS))
         else:
             front = finishes.MIRROR if name == "mirror" else self.front
+            # Gaps are painted almost flush, as deep ones are too thin to show and blotch the shadows.
             parts += [
-                box((depth_m - 0.01, depth_m + 0.002), y_m, z_m, self.shadow),
+                box((depth_m, depth_m + 0.017), y_m, z_m, self.shadow),
                 box(face, (left, right), (low, high), front),
             ]
         sliding = name in ("sliding", "mirror")
         if self.framed or sliding or name == "glass":
             rim_m, rim = (0.02, self.metal) if sliding else (min(0.06, (high - low) / 7), self.front)
-            proud, rails_m = (depth_m, depth_m + 0.03), [low + rim_m / 2, high - rim_m / 2]
+            proud, rails_m = (depth_m, depth_m + 0.021), [low + rim_m / 2, high - rim_m / 2]
             rails_m += [low + 0.38 * (high - low)] * (high - low > 1.1 and name != "mirror")
+            if not sliding and name != "glass":
+                for bottom, top in pairwise(sorted(rails_m)):
+                    for inset_m, material in [(0, self.moulding), (0.014, self.front)]:
+                        across = (left + rim_m + inset_m, right - rim_m - inset_m)
+                        up = (bottom + rim_m / 2 + inset_m, top - rim_m / 2 - inset_m)
+                        parts.append(box((depth_m, depth_m + 0.019 + inset_m / 14), across, up, material))
             parts += [box(proud, (left + rim_m, right - rim_m), about(rim_m, z), rim) for z in rails_m]
             parts += [box(proud, about(rim_m, y), (low, high), rim) for y in about(right - left - rim_m, middle_m)]
         if name == "drawer":
@@ -74,7 +82,7 @@ class Joinery:
 
     def case(self, depth_m: float, y_m: Span, z_m: Span, columns: Sequence[Column]) -> list[Mesh]:
         """A carcass with its back at x = 0, filled with equally wide columns."""
-        edges_m, x_m = np.linspace(y_m[0] + 0.018, y_m[1] - 0.018, len(columns) + 1).tolist(), (0, depth_m + 0.01)
+        edges_m, x_m = np.linspace(y_m[0] + 0.018, y_m[1] - 0.018, len(columns) + 1).tolist(), (0, depth_m + 0.016)
         parts = [box((0, 0.012), about(edges_m[-1] - edges_m[0], sum(y_m) / 2), z_m, self.body)]
         parts += [box(x_m, (y, y + 0.02), z_m, self.body) for y in (y_m[0], y_m[1] - 0.02)]
         parts += [box((0, depth_m - 0.002), about(0.02, y), z_m, self.body) for y in edges_m[1:-1]]
@@ -86,7 +94,7 @@ class Joinery:
                 parts += self.cell(name, depth_m, (edges_m[index], edges_m[index + 1]), span_m, 1 - index % 2)
         return parts
 
-    def piece(self, size_m: Sequence[float], columns: Sequence[Column], leg_m: float = 0.0) -> list[Mesh]:
+    def piece(self, size_m: Sequence[float] | Array, columns: Sequence[Column], leg_m: float = 0.0) -> list[Mesh]:
         """A carcass of this depth, width and height with a top, on legs of this height or else on a plinth."""
         depth_m, width_m, height_m = size_m
         lip_m = 0.025 if self.framed else 0.002
@@ -124,7 +132,7 @@ def nightstand(rng: Generator, like: str) -> list[Mesh]:
 def cabinet(rng: Generator, like: str) -> list[Mesh]:
     """A wardrobe, sideboard, TV unit, display cabinet, cupboard, row of lockers or filing cabinet."""
     weights = {
-        "wardrobe": 3, "wardrobe sliding": 1.2, "sideboard low": 2, "television tv stand low": 1.6, "glass display": 1.2,
+        "wardrobe": 3, "wardrobe sliding": 1.2, "sideboard low": 2, "television tv low": 1.6, "glass display": 1.2,
         "cupboard": 1, "office locker": 0.4, "office filing": 0.7,
     }  # fmt: skip
     name = style(rng, like, weights)

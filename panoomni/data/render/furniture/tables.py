@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.random import Generator
+from numpy.typing import ArrayLike
 
 from panoomni.data.render.furniture import finishes
 from panoomni.data.render.furniture.finishes import pick
@@ -18,19 +19,19 @@ def _supports(
     x_m, y_m, half_m, parts = about(depth_m), about(width_m), depth_m / 2, list[Mesh]()
     if name == "legs":
         thick_m = rng.uniform(0.04, 0.085) * min(1, depth_m + 0.3)
-        apron = box(
-            about(depth_m - 0.03), about(width_m - 0.03), (height_m - pick(rng, [0.03, 0.07, 0.1]), height_m), frame
-        )
-        return [apron, *legs(rng, x_m, y_m, height_m, thick_m, frame)]
+        apron_m = (height_m - pick(rng, [0.03, 0.07, 0.1]), height_m)
+        parts += [box(about(0.02, x), about(width_m - 0.03), apron_m, frame) for x in about(depth_m - 0.05)]
+        parts += [box(about(depth_m - 0.03), about(0.02, y), apron_m, frame) for y in about(width_m - 0.05)]
+        return parts + legs(rng, x_m, y_m, height_m, thick_m, frame)
     if name == "pedestal":
         shape, foot_m = rng.integers(3), 0.75 * half_m
-        profile = [
+        profiles: list[ArrayLike] = [
             smoothed([(foot_m, 0), (0.03, 0.04), (0.03, 0.9), (0.15, 1)]),
             [(foot_m, 0), (foot_m, 0.03), (0.035, 0.035), (0.035, 1)],
             smoothed([(0.03, 0.2), (0.09, 0.3), (0.03, 0.45), (0.09, 0.6), (0.03, 0.85), (0.08, 1)], times=1),
-        ][shape]
+        ]
         for y in about(width_m - depth_m) if width_m > 1.6 * depth_m else [0.0]:
-            parts.append(lathe(np.multiply(profile, [1, height_m]), frame, (0, y, 0)))
+            parts.append(lathe(np.multiply(profiles[shape], [1, height_m]), frame, (0, y, 0)))
             for turn in np.arange(4) * np.pi / 2 + 0.8 if shape == 2 else ():
                 reach, z = np.array([(0, 0.3), (0.5, 0.26), (0.8, 0.08), (1.15, 0.02)]).T * [[foot_m], [height_m]]
                 parts.append(tube(np.stack([reach * np.cos(turn), y + reach * np.sin(turn), z], -1), 0.025, frame))
@@ -65,7 +66,9 @@ def _table(
     elif chance < 0.16:
         top = finishes.textured(rng, "marble", finishes.white(rng), 0.6)
     base = pick(
-        rng, bases or (("legs", "pedestal") if rounded else ("legs",) * 5 + ("frame", "frame", "trestle", "panels"))
+        rng,
+        bases
+        or (("legs", "pedestal") if rounded else ("legs",) * 5 + ("frame", "trestle", "panels" if shelf else "frame")),
     )
     under_m, inset_m = height_m - thick_m, 0.0 if base == "panels" else depth_m * pick(rng, [0.01, 0.08, 0.14])
     inner_m = (
@@ -75,7 +78,7 @@ def _table(
     )
     if base == "pedestal":
         inner_m = size_m[:2] * 0.8
-    parts = _supports(rng, base, inner_m[0], inner_m[1], under_m, frame)
+    parts = _supports(rng, base, inner_m[0], inner_m[1], under_m - 0.001, frame)
     if shelf and base in ("legs", "frame", "panels"):
         parts.append(box(about(inner_m[0] - 0.04), about(inner_m[1] - 0.04), about(0.02, 0.3 * height_m), top))
     if rounded:
