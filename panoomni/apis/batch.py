@@ -25,7 +25,7 @@ from panoomni.io.photos import Photo, develop, read_photo
 from panoomni.io.poses import Poses
 from panoomni.io.results import JOURNAL_SUFFIX, Objects, json_line, read_results
 from panoomni.models.omniact3d import WildDet3D
-from panoomni.models.panogsdet.outdoors import OutdoorsError
+from panoomni.models.outdoors import OutdoorsError
 from panoomni.paths import atomic_write, file_digest, naming_failures
 from panoomni.viz.figure import draw_figure
 from panoomni.viz.style import object_marks
@@ -154,7 +154,7 @@ class Batch:
         extra["files"] = {"vis": path_in_record(film, record)}
         if self._is_finished(record, extra["fingerprint"], ["vis"]) is not None:
             return record, True
-        tracker, reach_m, names = Tracker(), 0.0, dict[str, int]()
+        tracker, reaches_m, names = Tracker(), [0.0, 0.0], dict[str, int]()
         with Video(path) as video:
             reading = video.recognise(self.capture)
             with (
@@ -172,9 +172,15 @@ class Batch:
                     objects = replace(objects, track_ids=ids)
                     if stored is None:
                         append(objects.to_json() | {"frame": frame.index, "time_s": frame.time_s} | extra)
-                    reach_m = max([reach_m, *(one["distance_m"] + one["length_m"] / 2 for one in objects)])
-                    figure = draw_figure(photo.rgb, objects.camera, object_marks(objects), _VIDEO_WIDTH_PX, reach_m)
-                    add_frame(figure, frame.time_s)
+                    # The view from above only widens, so that it holds still. Rooms do not take a street's scale.
+                    room = objects.room_layout
+                    if room is None:
+                        ends_m = [one["distance_m"] + one["length_m"] / 2 for one in objects]
+                    else:
+                        ends_m = room.outline_m.norm(dim=1).tolist()
+                    reach_m = reaches_m[room is None] = max([reaches_m[room is None], *ends_m])
+                    drawn = (photo.rgb, objects.camera, object_marks(objects), _VIDEO_WIDTH_PX, reach_m)
+                    add_frame(draw_figure(*drawn, room=room, fixed_size=True), frame.time_s)
         return record, False
 
     def _as_stored(self, photo: Photo) -> Objects:

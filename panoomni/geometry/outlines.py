@@ -7,7 +7,7 @@ in range, which is linear in `w`, and running sums give the best wall for every 
 import math
 
 import numpy as np
-import shapely
+import shapely  # type: ignore[import-untyped]
 import torch
 from numpy.typing import NDArray
 from torch import Tensor

@@ -1,4 +1,4 @@
-"""Boxes on the panorama, where straight edges are curves."""
+"""Boxes and the room on the panorama, where straight edges are curves."""
 
 import math
 from collections.abc import Sequence
@@ -10,56 +10,48 @@ from torch import Tensor
 
 from panoomni.geometry.boxes import box_outlines, box_points
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.regions import box_regions
-from panoomni.viz.style import INK, Mark, label_font
+from panoomni.geometry.room_layout import RoomLayout
+from panoomni.viz.style import INK, MAX_CAPTIONS, ROOM_COLOUR, Mark
 
-_POINTS_PER_EDGE = 64
+_POINTS_PER_EDGE, _POINTS_PER_WALL = 64, 256
+_SMALL_RAD, _TINY_RAD = 0.45, 0.08  # of a box's diagonal, as the camera sees it
 
 
-def _draw_curves(draw: ImageDraw.ImageDraw, uv: Tensor, size_px: tuple[int, int], mark: Mark, width_px: int) -> None:
+def _draw_curves(draw: ImageDraw.ImageDraw, uv: Tensor, colour: tuple[int, ...], width_px: int) -> None:
     # Unwrapped, then drawn once for each turn that it reaches, so a curve leaves at one side and enters at the other.
     curves = uv.numpy().copy()
     curves[..., 0] = np.unwrap(curves[..., 0], period=1)
-    for curve in curves:
-        for turn in range(math.floor(curve[:, 0].min()), math.floor(curve[:, 0].max()) + 1):
-            draw.line(((curve - (turn, 0)) * size_px - 0.5).ravel().tolist(), mark.colour, width_px, joint="curve")
+    for curve, low, high in zip(curves, curves[..., 0].min(1), curves[..., 0].max(1), strict=True):
+        for turn in range(math.floor(low), math.floor(high) + 1):
+            draw.line(((curve - (turn, 0)) * draw.im.size - 0.5).ravel().tolist(), colour, width_px, joint="curve")
 
 
-def _draw_tag(
-    draw: ImageDraw.ImageDraw,
-    foot_px: tuple[float, float],
-    mark: Mark,
-    size_px: int,
-    taken: list[tuple[float, float, float]],
-) -> None:
-    """Write a caption on `foot_px`, moved into the image and up over the tags (x, y, half width) so far."""
-    font, (x, y) = label_font(size_px), foot_px
-    half, height = draw.textlength(mark.caption, font) / 2 + size_px / 4, size_px * 1.3
-    x = min(max(x, half), draw.im.size[0] - half)
-    for other_x, other_y, other_half in sorted(taken, key=lambda tag: -tag[1]):
-        if abs(x - other_x) < half + other_half and abs(y - other_y) < height:
-            y = other_y - height - 1
-    y = max(y, height)
-    taken.append((x, y, half))
-    draw.rectangle((x - half, y - height, x + half, y), mark.colour)
-    draw.text((x, y - height / 2), mark.caption, INK, font, anchor="mm")
+def _draw_room(image: Image.Image, camera: ERPCamera, room: RoomLayout, width_px: int) -> None:
+    draw, ends = ImageDraw.Draw(image, "RGBA"), room.edges_m().flatten(0, 1)
+    uv = camera.project(torch.lerp(ends[:, :1], ends[:, 1:], torch.linspace(0, 1, _POINTS_PER_WALL)[:, None]))
+    # A dark line beside the light one shows on white walls.
+    _draw_curves(draw, uv + width_px / torch.tensor(image.size), (*INK, 90), width_px)
+    _draw_curves(draw, uv, (*ROOM_COLOUR, 150), width_px)
 
 
-def draw_on_panorama(image: Image.Image, camera: ERPCamera, marks: Sequence[Mark]) -> Image.Image:
-    """A copy of the RGB `image` with each box's edges and caption. A cross marks any front face."""
+def draw_on_panorama(
+    image: Image.Image, camera: ERPCamera, marks: Sequence[Mark], room: RoomLayout | None = None
+) -> Image.Image:
+    """A copy of the RGB `image` with each box's edges, over the room's faint ones. A cross marks any front face."""
     image = image.copy()
-    draw = ImageDraw.Draw(image)
-    line_px = max(2, min(image.width // 600, image.height // 200))
-    steps = torch.linspace(-1, 1, _POINTS_PER_EDGE)
-    cross = torch.stack([torch.stack([torch.ones_like(steps), steps, sign * steps], -1) for sign in (1, -1)])
+    draw, full_px = ImageDraw.Draw(image), max(2, min(image.width // 600, image.height // 200))
+    if room is not None:
+        _draw_room(image, camera, room, math.ceil(full_px / 2))
     for mark in marks:
-        _draw_curves(draw, camera.project(box_outlines(mark.box, _POINTS_PER_EDGE)), image.size, mark, line_px)
+        size_rad = float(mark.box[3:6].norm() / mark.box[:3].norm())
+        line_px, points = full_px, _POINTS_PER_EDGE
+        if size_rad < _SMALL_RAD or len(marks) > MAX_CAPTIONS:
+            line_px = full_px // 2 if size_rad < _TINY_RAD else math.ceil(0.6 * full_px)
+        if size_rad < _SMALL_RAD and mark.box[:2].norm() > mark.box[2].abs():  # far from the poles, edges hardly bend
+            points = 9
+        _draw_curves(draw, camera.project(box_outlines(mark.box, points)), mark.colour, line_px)
         if mark.has_front:
-            _draw_curves(draw, camera.project(box_points(mark.box, cross)), image.size, mark, line_px // 2)
-    taken: list[tuple[float, float, float]] = []
-    for mark in reversed(marks):  # near objects have the first choice of place
-        if mark.caption:
-            region = box_regions(mark.box[None])[0]
-            u, v = camera.angles_to_uv(region[0], region[3]).tolist()
-            _draw_tag(draw, (u * image.width, v * image.height - line_px), mark, 7 * line_px, taken)
+            steps = torch.linspace(-1, 1, points)
+            cross = torch.stack([torch.stack([torch.ones_like(steps), steps, sign * steps], -1) for sign in (1, -1)])
+            _draw_curves(draw, camera.project(box_points(mark.box, cross)), mark.colour, max(line_px // 2, 1))
     return image

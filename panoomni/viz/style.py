@@ -13,13 +13,19 @@ from panoomni.io.tables import printable
 
 Colour = tuple[int, int, int]
 
+# Spread out in CIELAB, and light enough to carry dark text.
 PALETTE: tuple[Colour, ...] = (
     (0, 190, 255), (255, 140, 0), (255, 215, 0), (255, 80, 120), (170, 120, 255),
-    (0, 220, 170), (240, 110, 255), (255, 95, 70), (60, 220, 255), (150, 230, 60),
+    (0, 220, 170), (240, 110, 255), (150, 230, 60), (190, 130, 70), (0, 180, 45),
+    (255, 60, 30), (195, 195, 120), (255, 180, 240), (0, 160, 130), (185, 110, 170),
+    (125, 150, 0), (250, 30, 175), (255, 165, 135), (210, 50, 255), (90, 240, 255),
 )  # fmt: skip
 GT_COLOUR: Colour = (255, 255, 255)
 IGNORED_COLOUR: Colour = (140, 140, 140)
+ROOM_COLOUR: Colour = (235, 235, 235)
 INK: Colour = (22, 24, 29)
+TEXT: Colour = (220, 223, 230)
+MAX_CAPTIONS = 16  # more boxes than this are a crowd
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Mark:
         has_front: Whether its yaw tells front from back.
         name: Its class, by which the viewer filters.
         score: Its score, by which the viewer filters.
+        number: Its id in the printed table, which stands for the caption in a crowd.
     """
 
     box: Tensor
@@ -41,6 +48,17 @@ class Mark:
     has_front: bool = True
     name: str = ""
     score: float = 1.0
+    number: int | None = None
+
+
+def _class_colours(labels: Sequence[int]) -> dict[int, Colour]:
+    """Each label's place in the palette. A label beyond its end takes a colour that is not in use, while any is."""
+    colours: dict[int, Colour] = {}
+    for label in sorted(set(labels)):
+        start = label % len(PALETTE)
+        free = (one for one in PALETTE[start:] + PALETTE[:start] if one not in colours.values())
+        colours[label] = next(free, PALETTE[start])
+    return colours
 
 
 def detection_marks(
@@ -64,11 +82,11 @@ def detection_marks(
     Returns:
         The marks, far ones first so that near ones are drawn over them.
     """
-    marks = []
+    marks, colours = [], _class_colours(labels.tolist())
     for index, (box, score, label) in enumerate(zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)):
-        name, number = printable(classes[label]), "" if track_ids is None else f" #{track_ids[index]}"
-        caption = f"{name}{number} {score:.2f}, {box[:2].norm():.1f} m"
-        marks.append(Mark(box, PALETTE[label % len(PALETTE)], caption, fronts, name, score))
+        name, number = printable(classes[label]), index + 1 if track_ids is None else track_ids[index]
+        caption = f"{name}{'' if track_ids is None else f' #{number}'} {score:.2f}, {box[:2].norm():.1f} m"
+        marks.append(Mark(box, colours[label], caption, fronts, name, score, number))
     return sorted(marks, key=lambda mark: -float(mark.box[:2].norm()))
 
 

@@ -24,6 +24,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import box_outlines, box_points
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.placement import Placement
+from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.sphere import angles_to_rays
 from panoomni.io.capture import Capture
 from panoomni.io.inputs import is_video
@@ -32,11 +33,13 @@ from panoomni.io.recognition import Reading
 from panoomni.io.results import Objects, read_results
 from panoomni.io.splats import read_splats
 from panoomni.io.video import Video
-from panoomni.viz.style import INK, Mark, object_marks
+from panoomni.viz.glb import floor_mesh
+from panoomni.viz.style import INK, ROOM_COLOUR, Mark, object_marks
 
 _OWN_PAGES = re.compile(r"http://(127\.0\.0\.1|localhost)(:\d+)?")
 _FRONT_CROSS = (((1, -1, -1), (1, 1, 1)), ((1, 1, -1), (1, -1, 1)))
 _CUT_AWAY_M = 0.4  # above the camera: a ceiling would hide the room
+_MAX_CAPTIONS = 8  # more boxes show only their class: nothing keeps captions apart here
 _SHOWN = ("Gaussians", "Points", "Nothing")
 
 
@@ -84,10 +87,11 @@ class Viewer:
         root = os.path.commonpath([path.absolute().parent for path in results])
         self._paths = {path.absolute().relative_to(root).with_suffix("").as_posix(): path for path in results}
         self._image, self._lock = image, threading.RLock()
-        self._boxes: list[tuple[Any, Mark]] = []
+        self._boxes: list[tuple[Any, Any, Mark]] = []
         self._ticks: dict[str, Any] = {}
         self._clouds: dict[str, Any] = {}
         self._panorama: Any = None
+        self._room: tuple[Any, RoomLayout] | None = None
         if next(read_results(results[0]), None) is None:
             raise PanoOmniError(f"{results[0]} is empty. Run `panoomni detect` again.")
         # viser lets any web page connect, which could then read the user's photos.
@@ -111,16 +115,20 @@ class Viewer:
         self._score = gui.add_slider("Least score", 0.0, 1.0, 0.01, 0.0)
         self._backdrop = gui.add_checkbox("Panorama", True)
         self._cloud = gui.add_dropdown("Room", _SHOWN, initial_value="Points")
+        self._walls = gui.add_checkbox("Floor and walls", True)
+        self._captions = gui.add_checkbox("Captions", True)
         gui.add_button("From the camera").on_click(partial(self._look, above=False))
         gui.add_button("From above").on_click(partial(self._look, above=True))
         self._classes = gui.add_folder("Classes")
         self._file.on_update(lambda _: self._open())
         self._record.on_update(lambda _: self._show())
-        for control in (self._score, self._backdrop, self._cloud):
+        for control in (self._score, self._backdrop, self._cloud, self._walls, self._captions):
             control.on_update(lambda _: self._filter())
 
     def _look(self, event: Any, above: bool) -> None:
-        reach_m = max([2.0, *(float(mark.box[:2].norm()) for _, mark in self._boxes)])
+        reach_m = max([2.0, *(float(mark.box[:2].norm()) for *_, mark in self._boxes)])
+        if self._room is not None:
+            reach_m = max(2.0, float(self._room[1].outline_m.norm(dim=1).max()))
         camera = event.client.camera
         camera.position = (-0.9 * reach_m, 0, 1.8 * reach_m) if above else (0, 0, 0)
         camera.look_at = (0, 0, -1) if above else (0.05, 0, -0.012)
@@ -150,6 +158,8 @@ class Viewer:
             raise PanoOmniError("The result does not name its image.")
         photo = _photo(self._image or folder / record["source"], record.get("time_s", 0), objects)
         radius_m = 3 * max([5.0, *(one["distance_m"] + one["length_m"] for one in objects)])
+        if objects.room_layout is not None:
+            radius_m = max(radius_m, 3 * float(objects.room_layout.outline_m.norm(dim=1).max()))
         self._panorama = scene.add_mesh_trimesh(
             "/result/panorama", _sphere(photo.rgb, camera, radius_m), cast_shadow=False, receive_shadow=False
         )
@@ -159,22 +169,31 @@ class Viewer:
             scene, path, note = self.server.scene, self._paths[self._file.value], ""
             scene.add_frame("/result", show_axes=False).remove()
             scene.add_frame("/result", show_axes=False)
-            self._boxes, self._clouds, self._panorama = [], {}, None
+            self._boxes, self._clouds, self._panorama, self._room = [], {}, None, None
             try:
                 for record, objects in islice(read_results(path), int(self._record.value), int(self._record.value) + 1):
                     for index, mark in enumerate(object_marks(objects)):
                         self._add_box(f"/result/box{index}", mark)
+                    if objects.room_layout is not None:
+                        self._add_room(objects.room_layout)
                     self._add_surroundings(record, objects, path.parent)
             except (PanoOmniError, OSError) as error:
                 note = f"{error} For an image that has moved, run with --image FILE."
             self._note.value, self._note.visible, self._cloud.visible = note, bool(note), bool(self._clouds)
+            self._walls.visible = self._room is not None
             self._filter()
+
+    def _add_room(self, room: RoomLayout) -> None:
+        scene, edges_m, floor = self.server.scene, room.edges_m().flatten(0, 1).numpy(), floor_mesh(room)
+        lines = scene.add_line_segments("/result/room", edges_m, ROOM_COLOUR, thickness=2, thickness_units="screen")
+        scene.add_mesh_simple("/result/room/floor", floor.vertices, floor.faces, color=ROOM_COLOUR, opacity=0.15)
+        self._room = (lines, room)
 
     def _add_box(self, node: str, mark: Mark) -> None:
         scene, (x, y, z, _, _, height, _) = self.server.scene, mark.box.tolist()
         lines = scene.add_line_segments(node, _segments(mark), mark.colour, thickness=3, thickness_units="screen")
-        scene.add_label(f"{node}/label", mark.caption, position=(x, y, z + height / 2), anchor="bottom-center")
-        self._boxes.append((lines, mark))
+        label = scene.add_label(f"{node}/label", mark.name, position=(x, y, z + height / 2), anchor="bottom-center")
+        self._boxes.append((lines, label, mark))
         if mark.name not in self._ticks:
             with self._classes:
                 self._ticks[mark.name] = self.server.gui.add_checkbox(mark.name, True)
@@ -182,10 +201,16 @@ class Viewer:
 
     def _filter(self) -> None:
         with self._lock:
-            for lines, mark in self._boxes:
+            for lines, _, mark in self._boxes:
                 lines.visible = mark.score >= self._score.value and self._ticks[mark.name].value
+            count = sum(lines.visible for lines, *_ in self._boxes)
+            for _, label, mark in self._boxes:
+                label.text = mark.caption if count <= _MAX_CAPTIONS else mark.name
+                label.visible = self._captions.value
             for kind, cloud in self._clouds.items():
                 cloud.visible = kind == self._cloud.value
             if self._panorama is not None:
                 self._panorama.visible = self._backdrop.value
-            self._status.value = f"{sum(lines.visible for lines, _ in self._boxes)} of {len(self._boxes)} objects"
+            if self._room is not None:
+                self._room[0].visible = self._walls.value
+            self._status.value = f"{count} of {len(self._boxes)} objects"

@@ -28,6 +28,7 @@ def viewer(room_outputs):
     source = next(room_outputs.glob("preds/*.json"))
     record = json.loads(source.read_text())
     record["classes"][record["classes"].index("bed")] = MARKUP
+    record["room"] = dict(outline_m=[[-2, -2], [3, -2], [3, 2], [-2, 2]], floor_z_m=-1.4, ceiling_z_m=1.1)
     (renamed := source.with_name("<i>renamed.json.txt")).write_text(json.dumps(record))
     viewer = Viewer([renamed], port=0)
     yield viewer, record
@@ -71,6 +72,7 @@ def test_the_page_shows_the_panorama_the_boxes_and_the_room_and_filters_them(vie
         page.get_by_role("button", name="From above").dispatch_event("click")
         wait_for("everything", lambda pixels: lit(pixels) > 0.6 and bed_lines(pixels) > 5)
         page.get_by_label("Panorama").dispatch_event("click")
+        page.get_by_label("Floor and walls").dispatch_event("click")
         wait_for("points", lambda pixels: 0.02 < lit(pixels) < 0.5)
         page.get_by_label(MARKUP).dispatch_event("click")
         expect(shown).to_have_value(f"{len(scores) - beds} of {len(scores)} objects")
@@ -78,13 +80,19 @@ def test_the_page_shows_the_panorama_the_boxes_and_the_room_and_filters_them(vie
         score = page.locator("input.mantine-NumberInput-input:visible")
         score.fill("1"), score.press("Enter")
         expect(shown).to_have_value(f"0 of {len(scores)} objects")
-        for choice, condition in (
-            ("Nothing", lambda one: lit(one) < 0.004),
-            ("Gaussians", lambda one: lit(one) > 0.03),
-        ):
+
+        def choose(choice):
             page.get_by_role("combobox", name="Room").dispatch_event("click")
             page.get_by_role("option", name=choice).dispatch_event("click")
-            wait_for(choice, condition)
+
+        choose("Nothing")
+        wait_for("nothing", lambda pixels: lit(pixels) < 0.004)
+        page.get_by_label("Floor and walls").dispatch_event("click")
+        wait_for("floor", lambda pixels: lit(pixels) > 0.03)
+        page.get_by_label("Floor and walls").dispatch_event("click")
+        wait_for("no floor", lambda pixels: lit(pixels) < 0.004)
+        choose("Gaussians")
+        wait_for("Gaussians", lambda pixels: lit(pixels) > 0.03)
         assert page.title() != "ran" and not page.locator("img[src=x]").count() and not elsewhere
         browser.close()
 
