@@ -32,7 +32,7 @@ class SceneKind:
 
 
 KINDS = {
-    "rooms": SceneKind(furnish_room, ROOM_CLASSES, ROOM_ROLES, "structured3d", 0.001),
+    "rooms": SceneKind(furnish_room, ROOM_CLASSES, (*ROOM_ROLES, "pedestrian"), "structured3d", 0.001),
     "streets": SceneKind(build_street, STREET_CLASSES, STREET_ROLES, "street", 0.004),
     "shapes": SceneKind(scatter_shapes, SHAPE_CLASSES, (), "shapes", 0.001),
 }

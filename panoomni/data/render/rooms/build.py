@@ -1,5 +1,7 @@
 """One room from start to finish: its plan, openings, furniture, camera and light."""
 
+from itertools import count
+
 import numpy as np
 import torch
 
@@ -46,8 +48,8 @@ def _add_doors(openings: Openings, kind: Kind) -> None:
         openings.add_closet()
 
 
-def _try_room(scene: Scene, name: str, camera_height_m: float) -> bool:
-    """Build a room of that kind, unless it turns out to have no place for the camera."""
+def _try_room(scene: Scene, name: str, camera_height_m: float, needs: set[str]) -> bool:
+    """Build a room of that kind, unless it turns out to have no place for the camera or for what it `needs`."""
     rng, kind = scene.rng, KINDS[name]
     room, furnishers = _bare_room(scene, kind, camera_height_m)
     floor, finish = textures.floor(rng, name), textures.wall(rng, name)
@@ -66,6 +68,8 @@ def _try_room(scene: Scene, name: str, camera_height_m: float) -> bool:
         if furnish:
             furnish(room)
     room.zone_m = room.bounds_m
+    if needs - {item.kind for item in scene.items}:
+        return False
     if kind.is_fitted:
         openings.add_windows(windows, daylight, 0.15, small=name == "bathroom" or room.chance(0.4))
     for role in scene.library.own_classes:
@@ -106,5 +110,8 @@ def furnish_room(scene: Scene, camera_height_m: float) -> None:
     """Fill an empty `scene` with a random room, stand the camera in it, and note the room's layout."""
     shares = np.array([kind.share for kind in KINDS.values()])
     name = list(KINDS)[scene.rng.choice(len(KINDS), p=shares)]
-    while not _try_room(scene, name, camera_height_m):
+    for attempt in count():
+        # A user's own beds may be too large for any bedroom, so in the end one without will do.
+        if _try_room(scene, name, camera_height_m, set(KINDS[name].needs if attempt < 4 else ())):
+            return
         scene.items.clear()

@@ -16,9 +16,9 @@ def bedroom(room: Room) -> None:
     bed = groups.sleeping(room, twin=np.ptp(room.zone_m, axis=0).max() > 4 and room.chance(0.2))
     if room.chance(0.45):
         groups.television(room, bed)
-    groups.storage(room, cabinet=0.9, dresser=0.65)
-    if room.wants(0.6):
+    if room.wants(0.5):
         groups.workplace(room, 0.3)
+    groups.storage(room, cabinet=0.9, dresser=0.65)
     if room.wants(0.5):
         groups.reading_corner(room)
     groups.storage(room, shelves=0.2, sofa=0.3 * (room.area_m2 > 18), chair=0.15, fridge=0.04, large_prop=0.08)

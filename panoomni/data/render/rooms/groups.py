@@ -138,7 +138,7 @@ def equip_desk(room: Room, desk: Spot, chair: Prop, monitors: float) -> None:
 
 def workplace(room: Room, monitors: float = 0.55) -> None:
     """A desk with its chair, by a wall or out in the room."""
-    prop = room.draw("desk")
+    prop = room.draw("desk", fits=lambda size_m: size_m[:2].prod() < 0.08 * room.area_m2)
     if room.chance(0.3):
         prop = widened(prop, min(1.3 * prop.mesh.size_m[1], max(prop.mesh.size_m[1], 2)))
     desk = room.free_standing(prop, "desk", 0.6) if room.chance(0.2) else None
@@ -221,7 +221,7 @@ def storage(room: Room, **probabilities: float) -> None:
     """A piece of each role by a wall, at about its probability."""
     for role, probability in probabilities.items():
         if room.wants(probability) and room.has(role):
-            prop = room.draw(role)
+            prop = room.draw(role, fits=lambda size_m: size_m[:2].prod() < 0.1 * room.area_m2)
             use = "shelves" if role == "shelves" else "" if role in ("large_prop", "chair", "floor_lamp") else "side"
             spot = room.against_wall(prop, use)
             if spot and role in ("shelves", "cabinet") and room.chance(0.25):

@@ -73,6 +73,7 @@ class Kind:
         highest_m: The highest that its ceiling gets.
         is_public: Whether it is in an office or the like, and not in a home.
         is_fitted: Whether units line its walls, so that windows go where they leave space.
+        needs: The classes without which it would not be such a room.
     """
 
     share: float
@@ -83,21 +84,34 @@ class Kind:
     highest_m: float = 3.3
     is_public: bool = False
     is_fitted: bool = False
+    needs: tuple[str, ...] = ()
 
 
 _HOME = ("dresser", "cabinet", "shelves", "chair", "chair", "coffee_table", "floor_lamp", "large_prop")
 _WORK = ("cabinet", "cabinet", "shelves", "chair", "table", "large_prop")
 KINDS = {
-    "bedroom": Kind(0.22, _plain(fill.bedroom, (3, 6.2), (2.6, 4.8), 0.35), _HOME, closet=0.25),
-    "living room": Kind(0.15, _plain(fill.living_room, (3.8, 8), (3.2, 5.8), 0.25), _HOME, highest_m=3.8),
-    "open plan": Kind(0.14, _open_plan, _HOME, (1, 3), 0.1, 3.8),
-    "kitchen": Kind(0.11, _plain(fill.kitchen, (2.9, 6), (2.2, 4.6), 0.2), is_fitted=True),
-    "bathroom": Kind(0.11, _plain(fill.bathroom, (2.1, 4.2), (1.7, 3.1), 0.15), (), (1, 1), 0, 2.9, is_fitted=True),
-    "study": Kind(0.06, _plain(fill.study, (2.9, 6), (2.4, 4.6), 0.2), _WORK, closet=0.12),
-    "office": Kind(0.04, _plain(fill.office, (5, 17), (4, 10), 0.2), _WORK, (1, 3), 0.1, 4, is_public=True),
-    "classroom": Kind(0.01, _plain(fill.classroom, (6, 13), (5, 9), 0.05), _WORK, highest_m=4, is_public=True),
-    "meeting room": Kind(0.015, _plain(fill.meeting_room, (4.5, 10), (3.4, 6), 0.05), _WORK, is_public=True),
-    "cafe": Kind(0.015, _plain(fill.cafe, (6, 16), (4.5, 11), 0.25), _HOME, (1, 3), 0, 4.5, is_public=True),
+    "bedroom": Kind(0.22, _plain(fill.bedroom, (3, 6.2), (2.6, 4.8), 0.35), _HOME, closet=0.25, needs=("bed",)),
+    "living room": Kind(
+        0.15, _plain(fill.living_room, (3.8, 8), (3.2, 5.8), 0.25), _HOME, highest_m=3.8, needs=("sofa",)
+    ),
+    "open plan": Kind(0.14, _open_plan, _HOME, (1, 3), 0.1, 3.8, needs=("sofa", "sink")),
+    "kitchen": Kind(0.11, _plain(fill.kitchen, (2.9, 6), (2.2, 4.6), 0.2), is_fitted=True, needs=("sink",)),
+    "bathroom": Kind(
+        0.11, _plain(fill.bathroom, (2.1, 4.2), (1.7, 3.1), 0.15), (), (1, 1), 0, 2.9, is_fitted=True, needs=("sink",)
+    ),
+    "study": Kind(0.06, _plain(fill.study, (2.9, 6), (2.4, 4.6), 0.2), _WORK, closet=0.12, needs=("desk",)),
+    "office": Kind(
+        0.04, _plain(fill.office, (5, 17), (4, 10), 0.2), _WORK, (1, 3), 0.1, 4, is_public=True, needs=("desk",)
+    ),
+    "classroom": Kind(
+        0.01, _plain(fill.classroom, (6, 13), (5, 9), 0.05), _WORK, highest_m=4, is_public=True, needs=("desk",)
+    ),
+    "meeting room": Kind(
+        0.015, _plain(fill.meeting_room, (4.5, 10), (3.4, 6), 0.05), _WORK, is_public=True, needs=("table",)
+    ),
+    "cafe": Kind(
+        0.015, _plain(fill.cafe, (6, 16), (4.5, 11), 0.25), _HOME, (1, 3), 0, 4.5, is_public=True, needs=("table",)
+    ),
     "hall": Kind(0.02, _plain(fill.lobby, (9, 20), (6, 16), 0.25), _WORK, (2, 5), 0, 5, is_public=True),
     "corridor": Kind(0.05, _corridor, (), (3, 7), 0.25),
     "empty": Kind(0.06, _unfurnished, (), (1, 3), 0.45),

@@ -59,7 +59,7 @@ class Ceiling:
     @property
     def is_level(self) -> bool:
         """Whether it has one height everywhere."""
-        return min(self.z_m) == max(self.z_m)
+        return bool(min(self.z_m) == max(self.z_m))
 
     def height_m(self, x_m: float, reach_m: float = 0.0) -> float:
         """Its least height within `reach_m` of `x_m`."""
