@@ -24,6 +24,7 @@ from panoomni.geometry.iou import rotated_iou_3d
 from panoomni.geometry.sphere import rotate_z
 
 SMALL = Rig((-60.0, 40.0), (96, 320), (0.6, 2.0))
+SEEDS = {"rooms": [*range(5, 15), 21, 31, 32, 38], "streets": range(14)}  # with several bathrooms, as some have no bath
 
 
 def render(scenes, seed, library=None, rig=SMALL):
@@ -32,7 +33,7 @@ def render(scenes, seed, library=None, rig=SMALL):
 
 @pytest.fixture(scope="module", params=["rooms", "streets"])
 def frames(request):
-    return request.param, [render(request.param, seed) for seed in range(14)]
+    return request.param, [render(request.param, seed) for seed in SEEDS[request.param]]
 
 
 def test_every_objects_pixels_lie_in_its_box_and_have_its_class(frames):
@@ -104,6 +105,11 @@ def test_range_worked_out_on_paper():
     frame = render_frame(build, SHAPE_CLASSES, Library(), Rig((-75, 15), (3, 8), (2, 2)), 0)
     np.testing.assert_allclose(frame.range_m[1:], np.repeat([[4], [4 / math.sqrt(3)]], 8, 1), rtol=1e-5)
     assert not frame.range_m[0].any() and not frame.semantic[0].any()
+
+
+def test_rooms_and_streets_share_their_people_and_no_other_meshes():
+    assert set(KINDS["rooms"].roles) & set(KINDS["streets"].roles) == {"pedestrian"}
+    assert {*KINDS["rooms"].roles, *KINDS["streets"].roles} == set(ROLES)
 
 
 def test_a_seed_gives_one_scene():
