@@ -93,7 +93,9 @@ def _run(args: argparse.Namespace) -> int:
         model = fuse_conv_bn(model) if args.fuse_conv_bn and not trains else model
     model.to(device).eval()
     step = _training_step(model, cfg, args.amp and on_gpu) if trains else torch.no_grad()(model.test_step)
-    batches = Runner.build_dataloader(cfg.train_dataloader if trains else cfg.test_dataloader, seed=0)
+
+    def batches() -> Any:  # built for each pass, because an InfiniteSampler ends for good once it is left
+        return Runner.build_dataloader(cfg.train_dataloader if trains else cfg.test_dataloader, seed=0)
 
     def clock() -> float:
         if on_gpu:
@@ -104,9 +106,9 @@ def _run(args: argparse.Namespace) -> int:
     with ExitStack() as contexts:
         contexts.enter_context(frozen_precision("bfloat16" if args.amp else "float32"))
         contexts.enter_context(torch.autocast("cuda") if args.amp and on_gpu and not trains else ExitStack())
-        for batch in islice(batches, min(_WARM_UP_STEPS, args.samples)):
+        for batch in islice(batches(), min(_WARM_UP_STEPS, args.samples)):
             step(batch)
-        for index, batch in enumerate(batches, 1):
+        for index, batch in enumerate(batches(), 1):
             # On a GPU, waiting at each stage would slow the whole, so the stages are timed in a second run.
             start_s = clock()
             with ExitStack() if on_gpu else measure_stages(clock) as parts_s:
