@@ -94,6 +94,7 @@ _MAKERS = {
         hf.ConvNextModel(hf.ConvNextConfig(hidden_sizes=[8, 16, 24, 32], depths=[1] * 4)),
         hf.ConvNextImageProcessor(),
     ),
+    "dinov2": lambda _: (hf.Dinov2Model(hf.Dinov2Config(**BLOCKS, image_size=56)), hf.BitImageProcessor()),
     "dinov3_vit": lambda _: (
         hf.DINOv3ViTModel(hf.DINOv3ViTConfig(**BLOCKS, num_register_tokens=4)),
         hf.ViTImageProcessor(),
