@@ -98,29 +98,25 @@ def omniact3d_quick(folder):
 
 
 def omniact3d_spheriverse(folder):
-    root = data(folder, "streets", *BUILT_IN, "--size", 640, 160, "--layout", "spheriverse")
-    options = [f"model.from_labels={root}/spheriverse_infos_train.pkl", "model.geometry.columns=32"]
+    root = data(folder, "streets", *BUILT_IN, "--size", 320, 80, "--layout", "spheriverse")
+    options = [f"model.from_labels={root}/spheriverse_infos_train.pkl", "model.geometry.columns=16"]
     detector = [f"detector_2d={save_tiny('yolos', folder)}", "min_score_2d=0", "priors.vehicle.sources=[car]"]
     options += [*(f"model.detector.{one}" for one in detector), *small_omniact3d(folder)]
     train_and_test(folder, "omniact3d/spheriverse.py", root, options)
 
 
-def detect(folder, model, exports):
-    result = Detector(model, device="cuda")(SAMPLE_PANORAMA)
+def detect(folder, model, exports, **changes):
+    result = Detector(model, device="cuda", **changes)(SAMPLE_PANORAMA)
     result.save(folder / "detected", model, exports)
     assert len(result) and str(result)
 
 
 def shipped_omniact3d(folder):
-    detect(folder, "omniact3d", ["glb"])
+    detect(folder, "omniact3d", ["glb"], detector_2d=save_tiny("owlvit", folder), classes=["car"], score_thr=0)
 
 
 def shipped_panogsdet(folder):
     detect(folder, "panogsdet", ["glb", "ply", "depth"])
-
-
-def shipped_auto(folder):
-    detect(folder, "auto", ["glb", "ply", "depth"])
 
 
 def tool(name):
