@@ -1,6 +1,6 @@
-# The shipped weights. A coarse grid of Gaussians and cached features make it practical on a CPU.
+# The shipped weights, which need a GPU to train. On a CPU, start from custom.py, which keeps their depth network.
 _base_ = [
-    "../_base_/models/panogsdet.py",
+    "../_base_/models/panogsdet_shipped.py",
     "../_base_/datasets/rendered_rooms.py",
     "../_base_/schedules/panogsdet_stages.py",
     "../_base_/runtime.py",
@@ -8,30 +8,56 @@ _base_ = [
 work_dir = "work_dirs/panogsdet_rooms"
 
 model = dict(
-    depth=dict(token_rows=20, hidden_dim=128),
-    detector=dict(
-        classes=_base_.class_names,
-        lifting=dict(grid_rows=72, dim=48),
-        blocks=dict(voxel_m=0.12),
-        splat_loss=dict(face_px=36),
-        head=dict(dim=64),
-    ),
-    train_cfg=dict(given_share=0.25),  # so that the same weights serve `detect --depth`
-    test_cfg=dict(steady_roll=True),
-    cache=dict(max_gb=10),
+    detector=dict(classes=_base_.class_names),
+    # The true range is given at times, so that the same weights serve `detect --depth`.
+    train_cfg=dict(given_share=0.15, range_error=0.05),
 )
-train_pipeline = [*_base_.train_pipeline[:-1], dict(type="ERPRandomBlackout"), dict(type="PackERPInputs")]
-train_dataloader = dict(batch_size=2, num_workers=0, dataset=dict(pipeline=train_pipeline, variants=1))
-val_dataloader = dict(num_workers=0)
-test_dataloader = dict(num_workers=0)
-test_evaluator = [dict(type="PanoIndoorMetric"), dict(type="PanoDepthMetric")]
+train_pipeline = [
+    dict(type="LoadERPImage"),
+    dict(type="LoadERPMaps", nyu40=True),
+    dict(type="ERPColourJitter"),
+    dict(type="mmcv.RandomApply", transforms=dict(type="ERPHarshCamera"), prob=0.15),
+    dict(type="ERPRandomSoften"),
+    dict(type="ERPRandomMirror"),
+    dict(type="ERPRandomRoll"),
+    dict(type="ERPRandomBlackout"),
+    dict(type="PackERPInputs"),
+]
 
-train_cfg = dict(max_epochs=4, val_interval=100)
+
+def rooms(*tags, dataset=_base_.train_dataloader.dataset, pipeline=train_pipeline):
+    parts = [dict(dataset, pipeline=pipeline, data_root=f"data/rendered-rooms{tag}") for tag in tags]
+    return dict(_delete_=True, type="ConcatDataset", datasets=parts)
+
+
+# The depth network never sees the last set, so the detector meets the errors that it makes in a new room.
+train_dataloader = dict(
+    batch_size=8,
+    num_workers=4,
+    pin_memory=True,
+    sampler=dict(type="InfiniteSampler"),
+    dataset=rooms("", "-heights", "-unseen", "-unseen"),
+)
+test_evaluator = [dict(type="PanoIndoorMetric"), dict(type="PanoDepthMetric"), dict(type="PanoLayoutMetric")]
+val_evaluator = list(test_evaluator)
+
+train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=4000, val_interval=1000)
+optim_wrapper = dict(optimizer=dict(type="MuonAdamW"))
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=150),
+    dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False),
+]
+default_hooks = dict(checkpoint=dict(by_epoch=False, interval=1000))
+log_processor = dict(by_epoch=False)
+auto_scale_lr = dict(base_batch_size=8)
 stages = dict(
     depth=dict(
-        test_evaluator=[dict(type="PanoDepthMetric")],
-        train_cfg=dict(max_epochs=6),
-        optim_wrapper=dict(optimizer=dict(lr=1e-3)),
+        train_dataloader=dict(batch_size=16, num_workers=6, dataset=rooms("", "-heights")),
+        val_evaluator=test_evaluator[1:],
+        test_evaluator=test_evaluator[1:],
+        optim_wrapper=dict(optimizer=dict(lr=1.5e-3), clip_grad=dict(max_norm=1)),
+        auto_scale_lr=dict(base_batch_size=16),
     ),
 )
 randomness = dict(seed=1)
+del rooms

@@ -1,6 +1,7 @@
 """The Python API: a model that is loaded once, and what it finds in an image. It needs no mmdet3d."""
 
 import os
+import threading
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -12,8 +13,10 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 from PIL import Image
+from torch import Tensor
 
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.structures import Panorama
 from panoomni.io.capture import Capture, ImageLike
 from panoomni.io.depth import check_range, read_depth, write_depth
 from panoomni.io.output_names import path_in_record
@@ -21,9 +24,11 @@ from panoomni.io.photos import Photo, read_photo
 from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
 from panoomni.models.frozen.kernels import Precision, frozen_precision, has_native_bfloat16
-from panoomni.models.model_file import load_model
+from panoomni.models.indoors import Indoors
+from panoomni.models.model_file import is_shipped, load_model
+from panoomni.models.network import Network
+from panoomni.models.outdoors import is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
-from panoomni.models.panogsdet.outdoors import refuse_outdoors
 from panoomni.paths import atomic_write
 from panoomni.profiling import stage
 from panoomni.viz.figure import draw_figure, save_figure
@@ -49,7 +54,10 @@ def check_exports(exports: Collection[str], is_panogsdet: bool) -> None:
     if unknown := set(exports) - set(EXPORTS):
         raise PanoOmniError(f"There is no export '{min(unknown)}'. Choose from {', '.join(EXPORTS)}.")
     if not is_panogsdet and set(exports) & set(_PANOGSDET_EXPORTS):
-        raise PanoOmniError("OmniAct3D has no use for --depth, --export depth or --export ply. Add --model panogsdet.")
+        raise PanoOmniError(
+            "OmniAct3D, which runs outdoors and for --classes, has no use for --depth, --export depth or --export ply. "
+            "For a room, add --model panogsdet."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,8 +68,8 @@ class Result(Objects):
     room: Room | None = field(default=None, repr=False)
 
     def draw(self) -> Image.Image:
-        """The level panorama with the boxes, and the bird's-eye view."""
-        return draw_figure(self.photo.rgb, self.camera, object_marks(self))
+        """The level panorama with the boxes and the room, and the bird's-eye view."""
+        return draw_figure(self.photo.rgb, self.camera, object_marks(self), room=self.room_layout)
 
     def range_map(self) -> NDArray[np.float32]:
         """PanoGSDet's range (H, W) in metres along each ray of the unlevelled panorama, and 0 where unknown."""
@@ -96,7 +104,7 @@ class Result(Objects):
                 from panoomni.viz.glb import write_glb  # trimesh takes a second to import
 
                 points = None if gaussians is None else (gaussians.centres, gaussians.colours)
-                write_glb(partials["glb"], object_marks(self), points)
+                write_glb(partials["glb"], object_marks(self), points, self.room_layout)
             if "ply" in exports and gaussians is not None:
                 shapes = (gaussians.centres, gaussians.radii_m, gaussians.angles_rad)
                 write_splats(partials["ply"], *shapes, gaussians.colours, gaussians.opacities)
@@ -108,17 +116,20 @@ class Detector:
     """A model, loaded once. After the first download it needs no connection.
 
     Args:
-        model: `omniact3d`, `panogsdet` for rooms, or a model file.
+        model: `auto`, `omniact3d`, `panogsdet` or a model file. With `auto`, a room gets both shipped models and any
+            other scene gets OmniAct3D. Those for rooms are downloaded and loaded when the first room comes.
         device: By default a GPU if there is one.
-        score_thr: The least score to report. By default 0.5, or 0.3 for PanoGSDet.
+        score_thr: The least score to report. By default 0.5 for OmniAct3D's boxes, and for PanoGSDet's 0.4, or 0.3 if
+            it has no box check.
         precision: The frozen networks run in `float32` or `bfloat16`. By default `float32`, as in tools/test.py, except
-            for the shipped OmniAct3D on a CPU with instructions for `bfloat16`, where that loses no accuracy.
-        **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them.
+            for the shipped models on a CPU with instructions for `bfloat16`, where that loses no accuracy.
+        **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them. With either of
+            the first two, `auto` is OmniAct3D.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str] = "omniact3d",
+        model: str | os.PathLike[str] = "auto",
         device: str | torch.device | None = None,
         score_thr: float | None = None,
         precision: Precision | None = None,
@@ -129,15 +140,30 @@ class Detector:
         if score_thr is not None and not 0 <= score_thr <= 1:
             raise PanoOmniError(f"score_thr is {score_thr}, which is not a score from 0 to 1.")
         self.device = choose_device(device)
-        self.network = load_model(os.fspath(model), **changes).to(self.device)
-        proven = model == "omniact3d" and has_native_bfloat16(self.device)
+        self._chooses = model == "auto" and changes.get("classes") is None and not changes.get("detector_2d")
+        self._depth_model = changes.pop("depth_model", None) if self._chooses else None
+        self._score_thr, self._indoors, self._lock = score_thr, list[Indoors](), threading.Lock()
+        model = "omniact3d" if model == "auto" else os.fspath(model)
+        self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
+        proven = model in ("omniact3d", "panogsdet") and self.device.type == "cpu" and has_native_bfloat16(self.device)
         self.precision: Precision = precision or ("bfloat16" if proven else "float32")
-        self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
+
+    def _load(self, model: str, **changes: Any) -> Network:
+        network = load_model(model, **changes).to(self.device)
+        network.score_thr = network.confident_score if self._score_thr is None else self._score_thr
+        return network
+
+    def _for_rooms(self) -> Indoors:
+        with self._lock:  # a batch runs two images at once
+            if not self._indoors:
+                others = self._load("omniact3d", classes=[*self.network.classes, "sink"])
+                self._indoors.append(Indoors(self._load("panogsdet", depth_model=self._depth_model), others))
+            return self._indoors[0]
 
     @property
     def is_panogsdet(self) -> bool:
-        """Whether it is a PanoGSDet, which has a range map and Gaussians."""
-        return isinstance(self.network, PanoGSDetNetwork)
+        """Whether a room gets a PanoGSDet, which has a range map and Gaussians."""
+        return self._chooses or isinstance(self.network, PanoGSDetNetwork)
 
     def __call__(
         self,
@@ -162,19 +188,33 @@ class Detector:
 
     def run(self, photo: Photo, depth: str | os.PathLike[str] | None = None) -> Result:
         """The objects in a photo that `read_photo` gave."""
-        network, room, given = self.network, None, None
-        panorama = replace(photo.panorama, image=photo.panorama.image.to(self.device))
+        panorama, given = replace(photo.panorama, image=photo.panorama.image.to(self.device)), None
         if depth is not None:
             check_exports(["depth"], self.is_panogsdet)
             range_m = photo.placement.level(photo.unwrap_map(read_depth(Path(depth)), os.fspath(depth)), blend=False)[0]
             check_range(range_m.numpy(), panorama.camera, depth)
             given = range_m.to(self.device)
         with frozen_precision(self.precision):
-            if isinstance(network, PanoGSDetNetwork):
-                room = network.describe([panorama], [given], anchor=True)[0]
-                refuse_outdoors(network, room.features)
-            found = network(panorama) if room is None else room.found
-        found = found.cpu()
-        notes = photo.notes + ("The model has no trained detector, and only estimates range.",) * (not network.classes)
-        objects = (found, network.classes, panorama.camera, network.has_fronts, photo.placement)
-        return Result(*objects, layout=photo.layout, notes=notes, photo=photo, room=room)
+            objects, room = self._detect(panorama, given)
+        if room is not None:
+            objects = replace(objects, room_layout=room.layout)
+            if objects.camera.height_m is None and room.camera_height_m is not None:
+                camera = replace(objects.camera, height_m=round(room.camera_height_m, 3))
+                objects = replace(objects, camera=camera, camera_height_estimated=True)
+        notes = photo.notes + ("The model has no trained detector, and only estimates range.",) * (not objects.classes)
+        about = {"found": objects.found.cpu(), "placement": photo.placement, "layout": photo.layout, "notes": notes}
+        return Result(**vars(objects) | about, photo=photo, room=room)
+
+    def _detect(self, panorama: Panorama, given: Tensor | None) -> tuple[Objects, Room | None]:
+        network, room = self.network, None
+        if self._chooses and (given is not None or is_room(panorama)):
+            indoors = self._for_rooms()
+            room = indoors(panorama, given)
+            about = {"method": indoors.method, "frontless": indoors.furniture.classes}
+            return Objects(room.found, indoors.classes, panorama.camera, **about), room
+        if isinstance(network, PanoGSDetNetwork):
+            if self._knows_only_rooms:
+                refuse_outdoors(panorama)
+            room = network.describe([panorama], [given], anchor=True)[0]
+        found = network(panorama) if room is None else room.found
+        return Objects(found, network.classes, panorama.camera, network.has_fronts, method=network.method), room

@@ -27,8 +27,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="360 photos and videos, or folders of them")
     add("--out-dir", type=Path, default=Path("outputs"), metavar="DIR", help="for preds/ and vis/ (default: outputs)")
-    add("--export", nargs="+", choices=["csv", *_FOLDERS], default=[], help="also write; ply and depth need panogsdet")
-    add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.5; PanoGSDet: 0.3)")
+    add("--export", nargs="+", choices=["csv", *_FOLDERS], default=[], help="also write; ply and depth are of rooms")
+    add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.5; furniture: 0.4)")
     add("--every", type=positive, default=1, metavar="N", help="of a video, take one frame in N")
     add("--resume", action="store_true", help="keep what an earlier run made from the same files and settings")
 
@@ -41,12 +41,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--stereo", choices=list(LEFT_EYES), help="how two eyes are packed; the left is used (default: recognised)")
     add("--pitch", type=float, metavar="DEG", help="how far the image's centre looks up (default: estimated)")
     add("--roll", type=float, metavar="DEG", help="how far the camera's right side is down")
-    add("--camera-height", type=float, metavar="M", help="metres above the ground (default: estimated from objects)")
+    add("--camera-height", type=float, metavar="M", help="metres above the ground (default: estimated)")
     add("--poses", type=Path, metavar="FILE", help="a CSV of image or frame, pitch_deg, roll_deg, camera_height_m")
     add("--mask", type=Path, metavar="FILE", help="an image that is black on the robot or tripod, and white elsewhere")
 
     add = parser.add_argument_group("the model").add_argument
-    add("--model", default="omniact3d", help="omniact3d (default), panogsdet (for rooms), a model file or a bundle")
+    add("--model", default="auto", help="auto (default: by the scene), omniact3d, panogsdet, a model file or a bundle")
     add(
         "--classes",
         action="append",
@@ -92,9 +92,10 @@ def _prepare(args: argparse.Namespace, held: ExitStack) -> tuple["Batch", list[t
     changes = {"classes": args.classes, "detector_2d": args.detector, "depth_model": args.depth_model}
     detector = Detector(args.model, args.device, args.score_thr, args.precision, **changes)
     check_exports([*exports, *["depth"] * bool(args.depth)], detector.is_panogsdet)
-    files = {"model": SHIPPED.get(args.model, Path(args.model)), "mask": args.mask, "depth": args.depth}
+    models = SHIPPED if args.model == "auto" else {"model": SHIPPED.get(args.model, Path(args.model))}
+    files = {**models, "mask": args.mask, "depth": args.depth}
     digests = {key: file_digest(path / MODEL_FILE if path.is_dir() else path) for key, path in files.items() if path}
-    settings = digests | changes | {"score_thr": detector.network.score_thr, "precision": detector.precision}
+    settings = digests | changes | {"score_thr": args.score_thr, "precision": detector.precision}
     batch = Batch(detector, capture, args.out_dir, settings, exports, poses, args.depth, args.every, args.resume)
     return batch, inputs
 

@@ -4,7 +4,7 @@ import copy
 import importlib.util
 import json
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,7 @@ _AUTO_CLASSES = {
 }
 
 
-def _write_frozen(folder: Path, key: str, name: str, layers: int | None) -> bool:
+def _write_frozen(folder: Path, key: str, name: str, layers: int | Sequence[int] | None) -> bool:
     """Whether it became a graph. A kind that cannot is copied whole, and runs in torch."""
     kind, prompted = load_config(name).model_type, key == "detector_2d" and prompted_family(name)
     model = load_pretrained(name, "AutoModelForZeroShotObjectDetection" if prompted else _AUTO_CLASSES[key])
@@ -70,11 +70,12 @@ def export_bundle(model: str | Path, folder: str | Path) -> list[str]:
     with tempfile.TemporaryDirectory(dir=folder.absolute().parent, prefix=".") as scratch, frozen_precision("plain"):
         (partial := Path(scratch, "bundle")).mkdir()
         in_torch: list[str] = []
-        network.spec, written = copy.deepcopy(network.spec), dict[tuple[str, str, int | None], str]()
+        network.spec, written = copy.deepcopy(network.spec), dict[tuple[str, str, Any], str]()
         for settings, key in frozen_settings(network.spec):
             names, places = settings[key], []
             for name in [names] if isinstance(names, str) else names:
-                use = (key, name, settings.get("encoder_layers") if key == "encoder" else None)
+                layers = settings.get("encoder_layers") if key == "encoder" else None
+                use = (key, name, tuple(layers) if isinstance(layers, list) else layers)
                 if use not in written:
                     written[use] = f"{key}{len(written)}"
                     in_torch += [] if _write_frozen(partial / written[use], *use) else [name]

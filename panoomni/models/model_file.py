@@ -20,12 +20,18 @@ from panoomni.models.network import Network
 from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
 from panoomni.models.omniact3d.open_detector.retarget import retarget
 from panoomni.models.panogsdet import PanoGSDetNetwork
-from panoomni.paths import ASSETS, atomic_write
+from panoomni.paths import ASSETS, atomic_write, file_digest
 
 SUFFIX = ".safetensors"
 SHIPPED = {name: ASSETS / f"{name}{SUFFIX}" for name in ("omniact3d", "panogsdet")}
 _METHODS: dict[str, Callable[..., Network]] = {one.method: one for one in (OmniAct3DNetwork, PanoGSDetNetwork)}
 _REMEDY = "Use a whole copy of a model file that training wrote."
+
+
+def is_shipped(model: str, name: str) -> bool:
+    """Whether `model` names the shipped model `name`, or a copy of its file."""
+    path = SHIPPED.get(model, Path(model))
+    return path == SHIPPED[name] or (path.is_file() and file_digest(path) == file_digest(SHIPPED[name]))
 
 
 def build_part(spec: dict[str, Any]) -> Trainable:

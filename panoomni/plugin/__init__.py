@@ -10,9 +10,10 @@ from panoomni.plugin.datasets import (
 )
 from panoomni.plugin.detectors import ERPDataPreprocessor
 from panoomni.plugin.hosts import ERGARayNeck, OmniAct3DWrapper, wrap_convolutions
-from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric
+from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric, PanoLayoutMetric
 from panoomni.plugin.inferencer import ERPDet3DInferencer
 from panoomni.plugin.metrics import PanoNuScenesMetric
+from panoomni.plugin.muon import MuonAdamW
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.panogsdet import PanoGSDet
 from panoomni.plugin.report import ReportHook
@@ -24,6 +25,7 @@ from panoomni.plugin.transforms import (
     ERPRandomBlackout,
     ERPRandomMirror,
     ERPRandomRoll,
+    ERPRandomSoften,
     ERPResize,
     LoadERPImage,
     LoadERPMaps,
@@ -41,16 +43,19 @@ __all__ = [
     "ERPRandomBlackout",
     "ERPRandomMirror",
     "ERPRandomRoll",
+    "ERPRandomSoften",
     "ERPResize",
     "ERPVisualizer",
     "LoadERPImage",
     "LoadERPMaps",
+    "MuonAdamW",
     "OmniAct3D",
     "OmniAct3DWrapper",
     "PackERPInputs",
     "PanoDepthMetric",
     "PanoGSDet",
     "PanoIndoorMetric",
+    "PanoLayoutMetric",
     "PanoMMOccDataset",
     "PanoNuScenesMetric",
     "PanoRunner",

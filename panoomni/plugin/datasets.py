@@ -15,6 +15,7 @@ from panoomni.data.converters.driver import Target
 from panoomni.data.converters.panoramic_rig import Source
 from panoomni.data.infos import CAMERA_KEY, IGNORED, Record, read_infos, record_camera
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.room_layout import RoomLayout
 from panoomni.plugin.samples import to_lidar_boxes
 from panoomni.viz.style import PALETTE
 
@@ -89,6 +90,7 @@ class ERPDataset(BaseDataset):
             **{key: str(folder / image[key]) if image.get(key) else None for key in _PATH_KEYS},
             **{key: record[key] for key in ("ego_origin_m", "global_from_pano") if key in record},
             **self._map_units,
+            "room_layout": record.get("room"),
             "ori_shape": (image["height"], image["width"]),
             "erp_camera": record_camera(record),
             "classes": self._metainfo["classes"],
@@ -103,6 +105,7 @@ class ERPDataset(BaseDataset):
         sample = self.get_data_info(idx)  # stored as arrays, which unpickle many times faster
         for key in ("gt_bboxes_3d", "ignored_bboxes_3d"):
             sample[key] = to_lidar_boxes(torch.from_numpy(sample[key]))
+        sample["room_layout"] = sample["room_layout"] and RoomLayout.from_json(sample["room_layout"])
         return self.pipeline(sample)
 
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
-import torch
 from mmdet3d.models import Base3DDetector
 from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample
@@ -47,7 +46,7 @@ class StagedDetector(Base3DDetector):
         cache: The arguments of a `FeatureCache`, or None for no cache.
         from_labels: The training split's info file, if the classes and sizes were read from it. A checkpoint must then
             have the same. Our runners write them out in the config instead.
-        frozen_bfloat16: Run the frozen networks in bfloat16, on a CPU that has instructions for it.
+        frozen_bfloat16: Run the frozen networks in bfloat16, on a CPU or GPU that has instructions for it.
 
     Attributes:
         part_names: The parts in the config, built or not, in the order in which they train.
@@ -68,7 +67,7 @@ class StagedDetector(Base3DDetector):
     ) -> None:
         super().__init__(data_preprocessor or {"type": "ERPDataPreprocessor"}, init_cfg)
         self.network, self.from_labels = network, from_labels
-        self._rounds = frozen_bfloat16 and has_native_bfloat16(torch.device("cpu"))
+        self.frozen_bfloat16 = frozen_bfloat16
         self.part_names, self.classes = list(dict(network.named_children())), network.classes
         self._register_state_dict_hook(_note_spec)
         self.cache = None if cache is None else FeatureCache(**cache)
@@ -89,7 +88,8 @@ class StagedDetector(Base3DDetector):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """mmdet3d's, with the feature cache in force."""
-        with caching(self.cache), frozen_precision("bfloat16") if self._rounds else nullcontext():
+        rounds = self.frozen_bfloat16 and has_native_bfloat16(self.data_preprocessor.device)
+        with caching(self.cache), frozen_precision("bfloat16") if rounds else nullcontext():
             return super().forward(*args, **kwargs)
 
     def add_pred_to_datasample(self, samples: Sequence[Det3DDataSample], *args: Any) -> Sequence[Det3DDataSample]:

@@ -10,9 +10,14 @@ from mmengine.logging import print_log
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.structures import Detections, Targets
-from panoomni.metrics import depth, indoor
+from panoomni.metrics import depth, indoor, layout
 from panoomni.metrics.matches import Matches, MatchResults
 from panoomni.plugin.samples import from_boxes_3d
+
+
+def _means(results: Sequence[Mapping[str, float] | None]) -> dict[str, float]:
+    measured = [errors for errors in results if errors is not None]
+    return {key: fmean(errors[key] for errors in measured) for key in measured[0]} if measured else {}
 
 
 @METRICS.register_module()
@@ -68,5 +73,27 @@ class PanoDepthMetric(BaseMetric):
 
     def compute_metrics(self, results: Sequence[Mapping[str, float] | None]) -> dict[str, float]:
         """The means, or nothing if no range was predicted or none is known."""
-        measured = [errors for errors in results if errors is not None]
-        return {key: fmean(errors[key] for errors in measured) for key in depth.KEYS} if measured else {}
+        return _means(results)
+
+
+@METRICS.register_module()
+class PanoLayoutMetric(BaseMetric):
+    """`layout/IoU` of the floor's whole outline, and the errors of the room's and the camera's heights in metres.
+
+    Each is a mean over the panoramas that have both a predicted and a true layout.
+    """
+
+    default_prefix = "layout"
+
+    def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
+        """Measure each sample's errors."""
+        for sample in data_samples:
+            pred, gt, errors = sample.get("pred_room_layout"), sample.get("room_layout"), None
+            if pred and gt:
+                errors = {"IoU": layout.outline_iou(pred, gt), "height_error_m": layout.height_error_m(pred, gt)}
+                errors["camera_height_error_m"] = abs(pred.floor_z_m - gt.floor_z_m)
+            self.results.append(errors)
+
+    def compute_metrics(self, results: Sequence[Mapping[str, float] | None]) -> dict[str, float]:
+        """The means, or nothing if no panorama has both layouts."""
+        return _means(results)

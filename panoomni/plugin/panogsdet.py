@@ -34,7 +34,7 @@ def _pretrained_spec(depth: Mapping[str, Any]) -> dict[str, Any] | None:
 
 @MODELS.register_module()
 class PanoGSDet(StagedDetector):
-    """`PanoGSDetNetwork` as a detector. It never uses the camera's height.
+    """`PanoGSDetNetwork` as a detector. Testing never uses the camera's height.
 
     Args:
         depth, detector: The configs of its parts.
@@ -42,8 +42,9 @@ class PanoGSDet(StagedDetector):
         depth_from: Weights for the depth network, in place of its stage: a model file, `panogsdet` for the shipped
             one, or a checkpoint of PanoFormer's authors.
         depth_model: A Hugging Face metric depth model, by hub name or folder, to predict the range instead.
-        train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink, and `given_share`,
-            the share of panoramas that get their ground-truth range although `range_source` is `predicted`.
+        train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink; `given_share`,
+            the share of panoramas that get their ground-truth range although `range_source` is `predicted`; and
+            `range_error`, as for `PanoGSDetNetwork.detection_loss`.
         test_cfg: The network's `score_thr`, `nms_iou_thr`, `max_boxes` and `steady_roll`.
         parts: The parts that have trained weights or are about to be trained. The runner sets it. Without `depth`, only
             the pretrained share of the depth network is built. By default everything is built.
@@ -74,8 +75,8 @@ class PanoGSDet(StagedDetector):
         self.part_names = [name for name, config in (("depth", depth), ("detector", detector)) if config]
         self.classes = network.classes or tuple((detector or {}).get("classes", ()))
         self.range_given, self.depth_from = range_source == "given", depth_from
-        self.scale_jitter, self.given_share = (
-            (train_cfg or {}).get(key, 0.0) for key in ("scale_jitter", "given_share")
+        self.scale_jitter, self.given_share, self.range_error = (
+            (train_cfg or {}).get(key, 0.0) for key in ("scale_jitter", "given_share", "range_error")
         )
         if depth_from or (depth_model and pretrained):
             self.ready_parts = ("depth",)
@@ -106,10 +107,11 @@ class PanoGSDet(StagedDetector):
     def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         panoramas = self._panoramas(inputs, samples)
         if self.stage == "depth":
-            return self.network.depth_loss(panoramas, [_gt_range(sample) for sample in samples])
+            more = ([sample.get(key) for sample in samples] for key in ("gt_nyu40_map", "room_layout"))
+            return self.network.depth_loss(panoramas, [_gt_range(sample) for sample in samples], *more)
         given = [_gt_range(one) if self.range_given or torch.rand(()) < self.given_share else None for one in samples]
         targets = [RoomTargets(**vars(sample_targets(one)), semantic=one.get("gt_semantic_map")) for one in samples]
-        return self.network.detection_loss(panoramas, given, targets, self.scale_jitter)
+        return self.network.detection_loss(panoramas, given, targets, self.scale_jitter, self.range_error)
 
     def predict(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> Sequence[Det3DDataSample]:
         """Detect the objects in a batch. In the stage `depth`, only the range is predicted.
@@ -119,18 +121,20 @@ class PanoGSDet(StagedDetector):
             samples: One for each image, with its `erp_camera`.
 
         Returns:
-            The samples with `pred_instances_3d` in LiDAR boxes, and any predicted range (H, W) in metres as
-            `pred_depth_map`.
+            The samples with `pred_instances_3d` in LiDAR boxes, any predicted range (H, W) in metres as
+            `pred_depth_map`, and a `RoomLayout` or None as `pred_room_layout`.
         """
         panoramas = self._panoramas(inputs, samples)
         if self.stage == "depth":
-            for sample, range_m in zip(samples, self.network.estimate_range(panoramas), strict=True):
+            for sample, (range_m, layout) in zip(samples, self.network.estimate_range(panoramas), strict=True):
                 sample.pred_depth_map = range_m
+                sample.set_metainfo({"pred_room_layout": layout})
             return samples
         self.network.require_detector()
         given = [_gt_range(sample) if self.range_given else None for sample in samples]
         rooms = self.network.describe(panoramas, given)
         for sample, room in zip(samples, rooms, strict=True):
+            sample.set_metainfo({"pred_room_layout": room.layout})
             if not self.range_given:
                 sample.pred_depth_map = room.range_map()
         return self.add_pred_to_datasample(samples, [to_instances(room.found) for room in rooms])

@@ -22,7 +22,7 @@ from panoomni.io.images import read_map, read_rgb
 from panoomni.models.frozen.cache import ROLL_STEPS
 
 Sample = dict[str, Any]
-_PICTURES = ("img", "depth_map", "semantic_map")
+_PICTURES = ("img", "depth_map", "semantic_map", "nyu40_map")
 
 
 def _variant(sample: Sample) -> int:
@@ -67,10 +67,11 @@ class LoadERPMaps(BaseTransform):
 
     Depth is float32 metres along the ray, and 0 where there is none. Semantics are uint8: the dataset's class indices,
     then the number of classes for background, and `UNLABELLED`. With `semantics=False` they are not read.
+    With `nyu40=True` the file's own ids are also kept, as `nyu40_map`, in which any above 40 become 40.
     """
 
-    def __init__(self, semantics: bool = True) -> None:
-        self.semantics = semantics
+    def __init__(self, semantics: bool = True, nyu40: bool = False) -> None:
+        self.semantics, self.nyu40 = semantics, nyu40
 
     def transform(self, results: Sample) -> Sample:
         if not results["depth_path"] or (self.semantics and not results["semantic_path"]):
@@ -86,7 +87,9 @@ class LoadERPMaps(BaseTransform):
         label_of = np.full(max(semantic.max(), *ids) + 1, len(ids), np.uint8)
         label_of[ids] = range(len(ids))
         label_of[0] = UNLABELLED
-        results["semantic_map"] = label_of[semantic]
+        results["semantic_map"] = label_of.take(semantic)
+        if self.nyu40:
+            results["nyu40_map"] = semantic.clip(max=40).astype(np.uint8)
         return results
 
 
@@ -104,6 +107,8 @@ class ERPRandomRoll(BaseTransform):
         angle_rad = -math.tau * shift_px / width
         _move_labels(results, lambda boxes: turn_boxes(boxes, angle_rad), lambda part: turn_regions(part, angle_rad))
         results.update({key: np.roll(results[key], shift_px, 1) for key in _PICTURES if key in results})
+        if layout := results.get("room_layout"):
+            results["room_layout"] = layout.turned(angle_rad)
         results["roll_px"] = (results["roll_px"] + shift_px) % width
         return results
 
@@ -119,6 +124,8 @@ class ERPRandomMirror(BaseTransform):
         if np.random.rand() < self.prob if results["variant"] is None else results["variant"] % 2:
             _move_labels(results, mirror_boxes, lambda regions: regions * regions.new_tensor([-1, 1, 1, 1]))
             results.update({key: cv2.flip(results[key], 1) for key in _PICTURES if key in results})
+            if layout := results.get("room_layout"):
+                results["room_layout"] = layout.mirrored()
             results["roll_px"] = -results["roll_px"] % results["img"].shape[1]
         return results
 
@@ -140,7 +147,7 @@ class ERPRandomBlackout(BaseTransform):
         if rng.random() < self.prob:
             lat_deg = results["erp_camera"].pixel_angles(len(results["img"]), 1)[1][:, 0].rad2deg().numpy()
             hidden = (lat_deg < rng.uniform(-90, self.kept_deg[0])) | (lat_deg > rng.uniform(self.kept_deg[1], 90))
-            for key, blank in zip(_PICTURES, (0, 0, UNLABELLED), strict=True):
+            for key, blank in zip(_PICTURES, (0, 0, UNLABELLED, 0), strict=True):
                 if key in results:
                     results[key][hidden] = blank
         return results
@@ -190,6 +197,28 @@ class ERPHarshCamera(BaseTransform):
 
 
 @TRANSFORMS.register_module()
+class ERPRandomSoften(BaseTransform):
+    """Makes an image look as a small or much compressed file does when it is enlarged. Put it before any blackout.
+
+    Args:
+        prob: The probability that it does so.
+        least_width_px: The width of the smallest file.
+    """
+
+    def __init__(self, prob: float = 0.5, least_width_px: int = 400) -> None:
+        self.prob, self.least_width_px = prob, least_width_px
+
+    def transform(self, results: Sample) -> Sample:
+        rng, image = _generator(results, _variant(results) + 1), results["img"]
+        if rng.random() < self.prob:
+            scale = rng.uniform(min(self.least_width_px / image.shape[1], 1), 1)
+            small = cv2.resize(image, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+            coded = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(45, 95))])[1]
+            results["img"] = cv2.resize(cv2.imdecode(coded, cv2.IMREAD_COLOR), image.shape[1::-1])
+        return results
+
+
+@TRANSFORMS.register_module()
 class ERPResize(BaseTransform):
     """Scales `img` to `image_size` (height, width) for a stock detector. Put it just before `PackERPInputs`.
 
@@ -213,7 +242,7 @@ def _channels_first(image: Any) -> Tensor:
 class PackERPInputs(BaseTransform):
     """Packs `inputs['img']` (3, H, W) and a `Det3DDataSample`, whose metainfo holds the camera as `erp_camera`.
 
-    Any `depth_map` and `semantic_map` become the sample's `gt_depth_map` and `gt_semantic_map`.
+    Any `depth_map`, `semantic_map` and `nyu40_map` become the sample's `gt_depth_map` and so on.
 
     Args:
         box_type_3d: `LiDAR`, or `Camera` or `Depth` for a stock detector that wants its labels in that frame.
@@ -226,7 +255,8 @@ class PackERPInputs(BaseTransform):
 
     def transform(self, results: Sample) -> Sample:
         sample = Det3DDataSample(metainfo={key: results[key] for key in self.META_KEYS})
-        sample.set_metainfo({key: results[key] for key in ("ego_origin_m", "global_from_pano") if key in results})
+        optional = ("ego_origin_m", "global_from_pano", "room_layout")
+        sample.set_metainfo({key: results[key] for key in optional if key in results})
         sample.set_data({f"gt_{key}": torch.from_numpy(results[key]) for key in _PICTURES[1:] if key in results})
         sample.set_metainfo({"box_type_3d": self.box_type, "box_mode_3d": self.box_mode})
         labels = torch.from_numpy(results["gt_labels_3d"])

@@ -30,7 +30,7 @@ def test_panoformer_has_the_tensors_of_its_authors_checkpoints():
 def test_panoformer_takes_any_size(rows_px):
     network = small_panogsdet(dict(type="PanoFormer", rows_px=rows_px))
     panoramas = [Panorama(torch.randint(256, (3, 45, width), dtype=torch.uint8), ERPCamera()) for width in (70, 130)]
-    assert [one.shape for one in network.estimate_range(panoramas)] == [(45, 70), (45, 130)]
+    assert [one.shape for one, _ in network.estimate_range(panoramas)] == [(45, 70), (45, 130)]
 
 
 def test_taps_are_neighbours_at_the_equator_and_spread_toward_the_poles():
@@ -63,7 +63,7 @@ def test_a_model_without_a_part_is_refused_unless_nothing_needs_it(tmp_path):
         small_panogsdet(PanoFormer.pretrained_spec(SMALL_PANOFORMER))(panorama, targets.range_m)
     assert len(small_panogsdet(None, type="UnliftedDetector")(panorama, targets.range_m)) == 0
     depth_alone = PanoGSDetNetwork(build_part, SMALL_DEPTH)
-    assert depth_alone.estimate_range([panorama])[0].shape == (128, 256)
+    assert depth_alone.estimate_range([panorama])[0][0].shape == (128, 256)
     save_model(depth_alone, tmp_path / "depth.safetensors")
     result = Detector(tmp_path / "depth.safetensors")(SAMPLE_PANORAMA)
     assert "no trained detector" in str(result) and len(result) == 0 and result.range_map().shape == (512, 1024)

@@ -71,15 +71,15 @@ def foreground_ap(gaussians, surface):
 
 
 def test_the_depth_decoder_reads_more_from_an_image_than_its_latitudes_tell(network):
-    assert unseen_abs_rel(network.estimate_range) < 0.8 * abs_rel_of_latitude_alone()
+    assert unseen_abs_rel(lambda images: [one for one, _ in network.estimate_range(images)]) < 0.8 * abs_rel_of_latitude_alone()
 
 
 def test_panoformer_soon_learns_the_rough_range_of_any_room():
     torch.manual_seed(0)
     network = small_panogsdet(SMALL_PANOFORMER)
-    before = unseen_abs_rel(network.estimate_range)
+    before = unseen_abs_rel(lambda images: [one for one, _ in network.estimate_range(images)])
     train_depth(network, 40, 3e-4)
-    assert unseen_abs_rel(network.estimate_range) < before / 2
+    assert unseen_abs_rel(lambda images: [one for one, _ in network.estimate_range(images)]) < before / 2
 
 
 def test_lifting_finds_the_furniture_and_reads_the_images_features_to_do_so(network, lifting_inputs):

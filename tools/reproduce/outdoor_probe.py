@@ -1,5 +1,5 @@
 #!/usr/bin/env python
-"""Fits the linear probe with which `detect --model panogsdet` refuses outdoor images. docs/panogsdet.md has more."""
+"""Fits the linear probe with which `detect` tells a room from the outdoors. docs/detect.md has more."""
 
 import argparse
 from collections.abc import Iterator, Sequence
@@ -20,10 +20,7 @@ from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.sampling import resize
 from panoomni.geometry.structures import Panorama
 from panoomni.io.images import read_rgb
-from panoomni.models.frozen.sphere_features import sphere_images
-from panoomni.models.model_file import load_model
-from panoomni.models.panogsdet import PanoGSDetNetwork
-from panoomni.models.panogsdet.outdoors import PROBE_FILE, outdoor_logits, scene_features
+from panoomni.models.outdoors import PROBE_FILE, scene_features
 
 SIZE_PX = (320, 640)
 RENDERED_SCENES, RENDERED_VARIANTS, PHOTO_VARIANTS, FOLDS = 30, 4, 12, 10
@@ -60,16 +57,9 @@ def scenes(args: argparse.Namespace) -> Iterator[tuple[np.ndarray, bool, int]]:
             yield render_frame(kind.build, kind.classes, library, rig, index).rgb, bool(outdoors), RENDERED_VARIANTS
 
 
-def describe(network: PanoGSDetNetwork, panoramas: Sequence[Panorama]) -> Tensor:
-    """Their `scene_features` (N, C)."""
-    assert network.detector
-    rows = network.detector.lifting.grid_rows
-    return torch.cat([scene_features(network.encode([one]), sphere_images([one], rows)) for one in panoramas])
-
-
 def fit(features: Tensor, outdoors: Tensor) -> Tensor:
     """Logistic regression on directions of features (N, C). Returns the weights and then the bias (C + 1,)."""
-    inputs, weights = F.pad(F.normalize(features), (0, 1), value=1), torch.zeros(features.shape[1] + 1).requires_grad_()
+    inputs, weights = F.pad(features, (0, 1), value=1), torch.zeros(features.shape[1] + 1).requires_grad_()
     optimiser = torch.optim.LBFGS([weights], max_iter=500, line_search_fn="strong_wolfe")
 
     def loss() -> Tensor:
@@ -83,18 +73,19 @@ def fit(features: Tensor, outdoors: Tensor) -> Tensor:
     return weights.detach()
 
 
-def cautious_probe(rows: Sequence[tuple[Tensor, bool, int]]) -> Tensor:
-    """A probe (C + 1,) that refuses no held-out room, from each image's features, truth and scene index."""
+def checked_probe(rows: Sequence[tuple[Tensor, bool, int]]) -> dict[str, Tensor]:
+    """The probe (C + 1,) and its highest logit on a held-out room, from each image's features, truth and scene."""
     features, outdoors, scene = (torch.stack(list(map(torch.as_tensor, column))) for column in zip(*rows, strict=True))
     logits = torch.zeros(len(features))
     for fold in range(FOLDS):
         held_out = scene % FOLDS == fold
-        logits[held_out] = outdoor_logits(features[held_out], fit(features[~held_out], outdoors[~held_out]))
-    probe, threshold = fit(features, outdoors), logits[~outdoors].max()
-    probe[-1] -= threshold
-    refused = int((logits[outdoors] > threshold).sum())
-    print(f"Held out, {refused} of {outdoors.sum()} outdoor images score above all {(~outdoors).sum()} indoor ones.")
-    return probe
+        probe = fit(features[~held_out], outdoors[~held_out])
+        logits[held_out] = features[held_out] @ probe[:-1] + probe[-1]
+    highest = logits[~outdoors].max()
+    print(f"Held out, {(logits[~outdoors] < 0).sum()} of {(~outdoors).sum()} indoor images are taken for rooms.")
+    print(f"Of {outdoors.sum()} outdoor ones, {(logits[outdoors] < 0).sum()} are.")
+    print(f"{(logits[outdoors] > highest).sum()} of those score above every indoor one.")
+    return {"probe": fit(features, outdoors), "highest_indoors": highest}
 
 
 def main() -> None:
@@ -104,11 +95,10 @@ def main() -> None:
     parser.add_argument("--meshes", type=Path, default=DEBIAN_LIBRARIES, help="for the rendered scenes")
     parser.add_argument("--out", type=Path, default=PROBE_FILE)
     args = parser.parse_args()
-    network, rng, rows = load_model("panogsdet"), np.random.default_rng(0), []
-    assert isinstance(network, PanoGSDetNetwork)
+    rng, rows = np.random.default_rng(0), []
     for index, (rgb, is_outdoors, count) in enumerate(tqdm(scenes(args), unit="scene", disable=None)):
-        rows += [(one, is_outdoors, index) for one in describe(network, list(variants(rgb, count, rng)))]
-    save_file({"probe": cautious_probe(rows)}, args.out)
+        rows += [(scene_features(one), is_outdoors, index) for one in variants(rgb, count, rng)]
+    save_file(checked_probe(rows), args.out)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """Frozen DINOv2 features."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -9,15 +11,17 @@ from panoomni.models.frozen.pretrained import load_config, load_pretrained
 
 
 class DINOv2:
-    """The model `name`, cut after `layers` blocks if that is given."""
+    """The model `name`, cut after `layers` blocks if that is given. With several counts, their tokens are joined."""
 
-    def __init__(self, name: str, layers: int | None = None) -> None:
+    def __init__(self, name: str, layers: int | Sequence[int] | None = None) -> None:
         self._model = load_pretrained(name, "AutoModel")
         config = load_config(name)
         if not config.model_type.startswith("dinov2"):
             raise PanoOmniError(f"'{name}' is a {config.model_type} model. This encoder must be a DINOv2.")
         self._layers = layers
-        self.dim: int = config.hidden_size
+        self._taps = list(layers) if isinstance(layers, Sequence) else [layers or config.num_hidden_layers]
+        self._taps = [min(count, config.num_hidden_layers) for count in self._taps]
+        self.dim: int = config.hidden_size * len(self._taps)
         self.patch_px: int = config.patch_size
 
     @property
@@ -35,11 +39,12 @@ class DINOv2:
             (B, N, dim) the class token, any registers, and the patches row by row.
         """
         network = self._model.network
-        tokens = network.embeddings(images)
-        for block in network.encoder.layer[: self._layers]:
+        tokens, tapped = network.embeddings(images), []
+        for count, block in enumerate(network.encoder.layer[: max(self._taps)], 1):
             output = block(tokens)
             tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
-        return network.layernorm(tokens)
+            tapped += [network.layernorm(tokens) for tap in self._taps if tap == count]
+        return torch.cat(tapped, -1)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> tuple[Tensor, Tensor]:

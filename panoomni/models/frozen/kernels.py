@@ -54,7 +54,9 @@ def uses_onednn(device: torch.device) -> bool:
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
-    """Whether `device` is a CPU with instructions for bfloat16. Others emulate it, slowly."""
+    """Whether `device` has instructions for bfloat16. Others emulate it, slowly."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and _has_onednn() and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 

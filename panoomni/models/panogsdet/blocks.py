@@ -48,12 +48,14 @@ class OptimisationBlock(nn.Module):
         step_ranges: tuple[float, float, float],
         max_radius_m: float,
         halve_covariance: bool,
+        range_step: float,
     ) -> None:
         super().__init__()
         self.voxel_m, self.step_ranges, self.max_radius_m = voxel_m, step_ranges, max_radius_m
         self.share = 0.5 if halve_covariance else 1.0
         self.convs, self.classes = ConvPair(dim, 5), class_layer(dim, num_classes)  # a 1 x 1 x 1 convolution is linear
-        self.steps = nn.Sequential(nn.Linear(dim, dim // 2), nn.GELU(), zero_linear(dim // 2, 9))
+        self.steps = nn.Sequential(nn.Linear(dim, dim // 2), nn.GELU(), zero_linear(dim // 2, 9 + bool(range_step)))
+        self.range_step = range_step
 
     def forward(self, gaussians: Gaussians) -> Gaussians:
         """Take one step.
@@ -68,7 +70,9 @@ class OptimisationBlock(nn.Module):
         around = self.convs(pool(gaussians.features, rows, len(voxels)), voxels)
         features = gaussians.features + around.index_select(0, rows)
         steps = (self.steps(features).sigmoid() - 0.5).split(3, -1)
-        centre, radii, angles = (step * extent for step, extent in zip(steps, self.step_ranges, strict=True))
+        centre, radii, angles = (step * extent for step, extent in zip(steps, self.step_ranges, strict=False))
+        if self.range_step:
+            centre = centre + self.range_step * steps[3] * gaussians.centres
         return replace(
             gaussians,
             features=features,
@@ -92,6 +96,8 @@ class Optimisation(nn.Sequential):
         centre_step_m: S of equation 4. A block moves a centre by up to half of it along each axis.
         radius_step_m: Beta of equation 5, likewise for the radii.
         angle_step_rad: Eta of equation 5, likewise for the angles.
+        range_step: A block also moves a centre along its ray, by up to half of this share of its range.
+        range_weight: The weight of the loss that draws the centres to the true surface.
     """
 
     def __init__(
@@ -106,7 +112,9 @@ class Optimisation(nn.Sequential):
         centre_step_m: float = 0.2,
         radius_step_m: float = 0.05,
         angle_step_rad: float = math.pi / 4,
+        range_step: float = 0.0,
+        range_weight: float = 0.0,
     ) -> None:
         settings = (voxel_m, (centre_step_m, radius_step_m, angle_step_rad), max_radius_m, halve_covariance)
-        super().__init__(*(OptimisationBlock(dim, num_classes, *settings) for _ in range(count)))
-        self.voxel_m = voxel_m
+        super().__init__(*(OptimisationBlock(dim, num_classes, *settings, range_step) for _ in range(count)))
+        self.voxel_m, self.range_weight = voxel_m, range_weight

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -10,16 +10,19 @@ from torch import Tensor
 from panoomni.geometry.structures import Panorama
 from panoomni.models.layers import Trainable
 from panoomni.models.network import Spec
+from panoomni.models.panogsdet.survey import Survey, SurveyTargets
 
 
 class SphereEncoder(Trainable, ABC):
     """Gives the features that lifting reads. Its maps span the whole sphere, whatever the panorama's latitude limits.
 
     Attributes:
-        feature_dim: The channels of its features.
+        feature_dim: The channels of the features that lifting reads.
+        decodes_features: Whether those come from its decoder, which then runs even if the range is given.
     """
 
     feature_dim: int
+    decodes_features: ClassVar[bool] = False
 
     @classmethod
     def pretrained_spec(cls, spec: Spec) -> dict[str, Any] | None:
@@ -64,6 +67,22 @@ class DepthNetwork(SphereEncoder):
         Returns:
             Scalar losses, whose names start with `loss_`.
         """
+
+    def survey(self, features: Tensor, panoramas: Sequence[Panorama]) -> Survey:
+        """Predict all that this network can. A subclass that knows more than the range overrides it.
+
+        Args:
+            features: (B, C, h, 2 * h) from `encode`.
+            panoramas: The B panoramas that they came from.
+
+        Returns:
+            The range, and the features for lifting.
+        """
+        return Survey(self.decode(features, panoramas), features)
+
+    def survey_loss(self, survey: Survey, targets: SurveyTargets) -> dict[str, Tensor]:
+        """The scalar losses of a `survey`, whose names start with `loss_`."""
+        return self.loss(survey.range_m, targets.range_m)
 
 
 def neighbour_differences(errors: Tensor, known: Tensor, step_px: int = 1) -> Tensor:

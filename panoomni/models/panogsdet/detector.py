@@ -19,10 +19,11 @@ from panoomni.models.panogsdet.blocks import Optimisation
 from panoomni.models.panogsdet.gaussians import Gaussians
 from panoomni.models.panogsdet.head import DetectionHead, assign, head_losses
 from panoomni.models.panogsdet.lifting import Lifting
+from panoomni.models.panogsdet.range_maps import range_on_sphere
 from panoomni.models.panogsdet.selection import merge_cells, suppress_cells
 from panoomni.models.panogsdet.splat_loss import SplatLoss
 from panoomni.models.panogsdet.surface import Surface, find_surface
-from panoomni.models.panogsdet.targets import RoomTargets, label_pixels
+from panoomni.models.panogsdet.targets import RoomTargets, label_pixels, range_loss
 from panoomni.profiling import stage
 
 _TURN_JITTER_RAD = math.radians(4)
@@ -165,6 +166,16 @@ class GaussianDetector(Trainable):
         cells, cell_rows = self.head(gaussians[chosen])
         owners, positive = assign(cells.places, cell_rows, owners[chosen], boxes, self.head.positives)
         self.count_examples(int(positive.sum()))
-        losses = head_losses(cells, owners, positive, boxes, torch.cat([one.labels for one in targets]), self.iou_aware)
-        losses |= self._semantic_losses(gaussians.turned(surface.turns_rad), torch.stack(class_maps))
+        labels = torch.cat([one.labels for one in targets])
+        losses = head_losses(cells, owners, positive, boxes, labels, self.iou_aware, self.head.image_share)
+        classes = torch.stack(class_maps)
+        losses |= self._semantic_losses(gaussians.turned(surface.turns_rad), classes)
+        if self.blocks.range_weight and len(self.blocks):
+            gt_m = [
+                0 * range_m[0] if one.range_m is None else range_on_sphere(one.range_m, camera, range_m.shape[1])
+                for one, camera in zip(targets, cameras, strict=True)
+            ]
+            rays, gt, classes = map(surface.at_known, (surface.rays, torch.stack(gt_m), classes))
+            error = range_loss(gaussians.centres, rays, gt[:, 0], classes[:, 0], len(self.classes))
+            losses["loss_range"] = self.blocks.range_weight * error
         return {name: self.loss_weights.get(name, 1) * loss for name, loss in losses.items()}

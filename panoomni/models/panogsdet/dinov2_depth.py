@@ -1,7 +1,7 @@
 """Depth from frozen DINOv2 features and a light decoder that wraps at the seam."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -73,11 +73,13 @@ class DINOv2Features(SphereEncoder):
 
     Args:
         encoder: A Hugging Face name or a folder.
-        encoder_layers: Use only this many of its blocks.
+        encoder_layers: Use only this many of its blocks. With a list, the tokens after each are joined.
         token_rows: The tokens from pole to pole, a multiple of 4.
     """
 
-    def __init__(self, encoder: str = DEFAULT_ENCODER, encoder_layers: int | None = None, token_rows: int = 32) -> None:
+    def __init__(
+        self, encoder: str = DEFAULT_ENCODER, encoder_layers: int | Sequence[int] | None = None, token_rows: int = 32
+    ) -> None:
         super().__init__()
         if token_rows < 1 or 2 * token_rows % ROLL_STEPS:
             raise PanoOmniError(f"model.depth.token_rows is {token_rows}. Make it a positive multiple of 4.")
@@ -85,7 +87,7 @@ class DINOv2Features(SphereEncoder):
         self.feature_dim = self.encoder.dim
 
     @classmethod
-    def pretrained_spec(cls, spec: Spec) -> dict[str, Any]:
+    def pretrained_spec(cls, spec: Spec) -> dict[str, Any] | None:
         kept = {key: spec[key] for key in ("encoder", "encoder_layers", "token_rows") if key in spec}
         return {"type": "DINOv2Features", **kept}
 
@@ -104,10 +106,12 @@ class DINOv2Depth(DINOv2Features, DepthNetwork):
         dropout: The share of feature channels that are dropped in training.
     """
 
+    context_type: ClassVar[type[nn.Module]] = _Context
+
     def __init__(
         self,
         encoder: str = DEFAULT_ENCODER,
-        encoder_layers: int | None = None,
+        encoder_layers: int | Sequence[int] | None = None,
         token_rows: int = 32,
         hidden_dim: int = 192,
         context_layers: int = 4,
@@ -119,7 +123,7 @@ class DINOv2Depth(DINOv2Features, DepthNetwork):
         self.drop = nn.Dropout2d(dropout)
         self.tokens = nn.Sequential(
             nn.Conv2d(self.feature_dim + _LATITUDE_DIM, hidden_dim, 1),
-            *(_Context(hidden_dim) for _ in range(context_layers)),
+            *(self.context_type(hidden_dim) for _ in range(context_layers)),
             _Residual(hidden_dim),
         )
         self.enlarge = nn.ModuleList(
@@ -127,6 +131,15 @@ class DINOv2Depth(DINOv2Features, DepthNetwork):
         )
         self.log_range = nn.Conv2d(hidden_dim // 4, 1, 1)
         nn.init.zeros_(self.log_range.weight)
+
+    def _maps(self, features: Tensor, panoramas: Sequence[Panorama]) -> tuple[Tensor, Tensor]:
+        """The decoder's features: (B, hidden_dim, h, 2 * h), and (B, hidden_dim / 4, 4 * h, 8 * h) at its end."""
+        images = sphere_images(panoramas, 8 * self.token_rows)
+        images = (images - images.mean((2, 3), keepdim=True)) / (images.std((1, 2, 3), keepdim=True) + 0.01)
+        maps = tokens = self.tokens(_with_latitude(self.drop(features)))
+        for enlarge in self.enlarge:
+            maps = enlarge(maps, images)
+        return tokens, maps
 
     def decode(self, features: Tensor, panoramas: Sequence[Panorama]) -> Tensor:
         """Predict the range.
@@ -138,12 +151,7 @@ class DINOv2Depth(DINOv2Features, DepthNetwork):
         Returns:
             Range (B, H, 2 * H) over the sphere, in metres along the ray.
         """
-        images = sphere_images(panoramas, 8 * self.token_rows)
-        images = (images - images.mean((2, 3), keepdim=True)) / (images.std((1, 2, 3), keepdim=True) + 0.01)
-        maps = self.tokens(_with_latitude(self.drop(features)))
-        for enlarge in self.enlarge:
-            maps = enlarge(maps, images)
-        return 2 * self.log_range(maps)[:, 0].clamp(-5, 5).exp()
+        return 2 * self.log_range(self._maps(features, panoramas)[1])[:, 0].clamp(-5, 5).exp()
 
     def loss(self, range_m: Tensor, gt_m: Tensor) -> dict[str, Tensor]:
         """L1 on the log range, on the same without each panorama's scale, and on its differences at three steps.

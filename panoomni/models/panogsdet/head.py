@@ -10,6 +10,7 @@ from torchvision.ops import sigmoid_focal_loss
 
 from panoomni.geometry.boxes import box_corners
 from panoomni.geometry.iou import rotated_iou_3d
+from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.geometry.structures import Rows
 from panoomni.models.layers import mean_or_zero, mlp
 from panoomni.models.panogsdet.blocks import ConvPair
@@ -116,6 +117,8 @@ class DetectionHead(nn.Module):
         levels: The levels of the U-Net. Each has cells twice as large as the one before.
         foreground_thr: The least probability of being an object with which a Gaussian is given to the head.
         positives: The most cells that learn one box.
+        image_share: This share of the IoU that confidence learns is that of the boxes' rectangles on the panorama. A
+            lamp in plain view may miss its own box by a small error of range.
     """
 
     def __init__(
@@ -128,9 +131,11 @@ class DetectionHead(nn.Module):
         levels: int = 3,
         foreground_thr: float = 0.3,
         positives: int = 18,
+        image_share: float = 0.0,
     ) -> None:
         super().__init__()
         self.cell_m, self.foreground_thr, self.positives = cell_m, foreground_thr, positives
+        self.image_share = image_share
         self.embed = nn.Sequential(nn.Linear(in_dim + 7, dim), nn.GELU())
         self.down = nn.ModuleList(ConvPair(dim, 3) for _ in range(levels))
         self.coarsen = nn.ModuleList(nn.Linear(dim + 3, dim) for _ in range(levels - 1))
@@ -174,7 +179,13 @@ class DetectionHead(nn.Module):
 
 
 def head_losses(
-    cells: Cells, owners: Tensor, positive: Tensor, boxes: Tensor, labels: Tensor, iou_aware: bool
+    cells: Cells,
+    owners: Tensor,
+    positive: Tensor,
+    boxes: Tensor,
+    labels: Tensor,
+    iou_aware: bool,
+    image_share: float = 0.0,
 ) -> dict[str, Tensor]:
     """L_reg and L_conf of equation 7, with an L1 loss on the box code and a cross-entropy on the class.
 
@@ -185,6 +196,7 @@ def head_losses(
         boxes: Ground truth (M, 7) in the cells' frame, in metres and radians.
         labels: (M,) their classes.
         iou_aware: The target of a positive's confidence is its box's IoU. Otherwise it is 1, under the focal loss.
+        image_share: See `DetectionHead`.
 
     Returns:
         The scalars `loss_box`, `loss_code`, `loss_confidence` and `loss_class`, unweighted.
@@ -193,7 +205,11 @@ def head_losses(
     gt[:, 3:6].clamp_(min=0.01)  # a label may be flat
     iou, diou = distance_iou(decode_boxes(codes), gt)
     if iou_aware:
-        targets = torch.zeros_like(cells.confidences).masked_scatter(positive, iou.detach())
+        quality = iou.detach()
+        if image_share:
+            regions = box_regions(torch.cat([decode_boxes(codes.detach()), gt]))
+            quality = quality.lerp(region_iou(regions[: len(gt)], regions[len(gt) :]).diagonal(), image_share)
+        targets = torch.zeros_like(cells.confidences).masked_scatter(positive, quality)
         errors = F.binary_cross_entropy_with_logits(cells.confidences, targets, reduction="none")
         errors = errors * (cells.confidences.sigmoid() - targets).square()
     else:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.sampling import resize_wrapped
+from panoomni.geometry.room_layout import RoomLayout
+from panoomni.geometry.sampling import resize_wrapped, sample_nearest
 from panoomni.geometry.structures import Detections, Panorama
 from panoomni.models.carrier import under_camera
 from panoomni.models.frozen.metric_depth import MetricDepth
@@ -22,14 +23,15 @@ from panoomni.models.migrations import upgrade_part
 from panoomni.models.network import Network, Spec
 from panoomni.models.panogsdet.depth import DepthNetwork, SphereEncoder
 from panoomni.models.panogsdet.detector import GaussianDetector
-from panoomni.models.panogsdet.outdoors import scene_features
-from panoomni.models.panogsdet.range_maps import is_known, range_on_panorama, range_on_sphere, resize_range
+from panoomni.models.panogsdet.range_maps import is_known, range_on_panorama, range_on_sphere, resize_range, with_errors
 from panoomni.models.panogsdet.room import Room
 from panoomni.models.panogsdet.surface import floor_heights
+from panoomni.models.panogsdet.survey import Survey, SurveyTargets
 from panoomni.models.panogsdet.targets import RoomTargets
 from panoomni.profiling import stage
 
 Ranges = Sequence[Tensor | None]
+_WHOLE_CIRCLE = 0.9  # the share of the longitudes that must show for a layout
 
 
 class PanoGSDetNetwork(Network):
@@ -113,8 +115,8 @@ class PanoGSDetNetwork(Network):
         """
         return (self.depth or self._decoder()).encode(panoramas).float()
 
-    def _decode(self, features: Tensor, panoramas: Sequence[Panorama]) -> Tensor:
-        return full_precision(self._decoder().decode)(features, panoramas)
+    def _survey(self, panoramas: Sequence[Panorama]) -> Survey:
+        return full_precision(self._decoder().survey)(self.encode(panoramas), panoramas)
 
     def _reported(self, found: Detections) -> Detections:
         if self.only_classes:
@@ -126,39 +128,44 @@ class PanoGSDetNetwork(Network):
     @stage("depth network")
     def _inputs(
         self, panoramas: Sequence[Panorama], given: Ranges, anchor: bool = False
-    ) -> tuple[tuple[Tensor, Tensor, Tensor], Tensor]:
-        """The detector's range, colours and features; and the predicted range, which is 0 if all of it was given."""
+    ) -> tuple[Tensor, Tensor, Survey]:
+        """The detector's range and colours, and a survey at that range's scale. Its own is 0 if none is predicted."""
         detector, predicts = self.detector, any(one is None for one in given)
-        rows, decodes = detector.lifting.grid_rows if detector else 64, predicts and self.depth_model is None
+        rows, reads = detector.lifting.grid_rows if detector else 64, detector is not None and detector.uses_features
         colours = sphere_images(panoramas, rows)
-        features = self.encode(panoramas) if decodes or (detector and detector.uses_features) else colours
-        predicted, ranges = colours.new_zeros(2, *colours[:, 0].shape)
-        if decodes:
-            predicted, seen = self._decode(features, panoramas), colours.amax(1) > 0
-            ranges = resize_wrapped(predicted[:, None], rows, 2 * rows)[:, 0] * seen
-        elif predicts and self.depth_model:
-            predicted = torch.stack([model_range(self.depth_model, one) for one in panoramas])
-            ranges = torch.stack([range_on_sphere(one, ERPCamera(), rows) for one in predicted])
+        if (predicts and not self.depth_model) or (reads and (self.depth is None or self.depth.decodes_features)):
+            survey = self._survey(panoramas)
+        else:
+            survey = Survey(0 * colours[:, 0], self.encode(panoramas) if reads else colours)
+        own = resize_wrapped(survey.range_m[:, None], rows, 2 * rows)[:, 0] * (colours.amax(1) > 0)
+        ranges, other = own.clone(), None
+        if predicts and self.depth_model:
+            other = torch.stack([model_range(self.depth_model, one) for one in panoramas])
+            ranges = torch.stack([range_on_sphere(one, ERPCamera(), rows) for one in other])
         if predicts and anchor:
-            heights = ranges.new_tensor([one.camera.height_m or torch.nan for one in panoramas])
-            scales = (-heights / floor_heights(ranges)).nan_to_num(1)[:, None, None]
-            predicted, ranges = scales * predicted, scales * ranges
+            heights_m = ranges.new_tensor([one.camera.height_m or torch.nan for one in panoramas])
+            knows = other is None and survey.limits_z_m is not None
+            scales = (heights_m / (survey.camera_heights_m() if knows else -floor_heights(ranges))).nan_to_num(1)
+            ranges, other = scales[:, None, None] * ranges, None if other is None else scales[:, None, None] * other
         for index, (panorama, range_m) in enumerate(zip(panoramas, given, strict=True)):
             if range_m is not None:
                 ranges[index] = range_on_sphere(range_m, panorama.camera, rows)
-        return (ranges, colours, features), predicted
+        ratios = torch.where((ranges > 0) & (own > 0), ranges / own, torch.nan)[:, ::4, ::4]
+        survey = survey.scaled(ratios.flatten(1).nanmedian(1).values.nan_to_num(1))
+        return ranges, colours, survey if other is None else replace(survey, range_m=other)
 
     @torch.no_grad()
-    def estimate_range(self, panoramas: Sequence[Panorama]) -> list[Tensor]:
+    def estimate_range(self, panoramas: Sequence[Panorama]) -> list[tuple[Tensor, RoomLayout | None]]:
         """Run the depth network alone.
 
         Args:
             panoramas: Each has an image (3, H, W) of its own size.
 
         Returns:
-            For each, the range (H, W) in metres along the ray.
+            For each, the range (H, W) in metres along the ray, and the room's layout if the network finds it.
         """
-        return list(map(range_on_panorama, self._decode(self.encode(panoramas), panoramas), panoramas))
+        survey = self._survey(panoramas)
+        return [(range_on_panorama(survey.range_m[at], one), survey.layout(at)) for at, one in enumerate(panoramas)]
 
     @torch.no_grad()
     def describe(self, panoramas: Sequence[Panorama], given: Ranges, *, anchor: bool = False) -> list[Room]:
@@ -181,17 +188,22 @@ class PanoGSDetNetwork(Network):
             panoramas = [
                 Panorama(one.image.roll(px, 2), one.camera) for one, px in zip(panoramas, shifts_px, strict=True)
             ]
-        inputs, predicted = self._inputs(panoramas, given, anchor)
+        ranges, colours, survey = self._inputs(panoramas, given, anchor)
         if self.detector is not None:
-            results, gaussians = full_precision(self.detector.__call__)(*inputs, self.score_thr, self.nms_iou_thr)
-        rooms, features = [], scene_features(inputs[2], inputs[1])
+            detect = full_precision(self.detector.__call__)
+            results, gaussians = detect(ranges, colours, survey.features, self.score_thr, self.nms_iou_thr)
+        heights_m = -floor_heights(ranges) if survey.limits_z_m is None else survey.camera_heights_m()
+        rooms, whole = [], ((colours.amax((1, 2)) > 0).float().mean(1) >= _WHOLE_CIRCLE).tolist()
         for index, (panorama, range_m) in enumerate(zip(panoramas, given, strict=True)):
-            found, own = Detections.none(), None
+            found, own, predicted = Detections.none(), None, survey.range_m[index]
             if self.detector is not None:
                 found, own = self._reported(results[index]), gaussians[gaussians.samples == index]
                 own = replace(own, samples=torch.zeros_like(own.samples))
-            source = partial(range_on_panorama, predicted[index]) if range_m is None else partial(resize_range, range_m)
-            room = Room(found, own, partial(source, panorama), range_m is not None, features[index])
+            source = partial(range_on_panorama, predicted) if range_m is None else partial(resize_range, range_m)
+            height_m = float(heights_m[index]) if heights_m[index] > 0 else None
+            layout = survey.layout(index) if whole[index] else None
+            nyu40 = None if survey.logits is None else survey.logits[index].softmax(0)
+            room = Room(found, own, partial(source, panorama), range_m is not None, height_m, layout, nyu40)
             rooms.append(room.unrolled(shifts_px[index], panorama.image.shape[2]))
         return rooms
 
@@ -207,20 +219,33 @@ class PanoGSDetNetwork(Network):
         """
         return self.describe([panorama], [range_m], anchor=True)[0].found
 
-    def depth_loss(self, panoramas: Sequence[Panorama], gt_m: Sequence[Tensor]) -> dict[str, Tensor]:
+    def depth_loss(
+        self,
+        panoramas: Sequence[Panorama],
+        gt_m: Sequence[Tensor],
+        nyu40: Sequence[Tensor | None] | None = None,
+        layouts: Sequence[RoomLayout | None] | None = None,
+    ) -> dict[str, Tensor]:
         """Compute the depth network's losses.
 
         Args:
             panoramas: A batch.
             gt_m: For each, the ground-truth range (h, w) in metres over its latitudes, and 0 where unknown.
+            nyu40: For each, its NYU40 ids (h, w) or None. Only a network that predicts them reads them.
+            layouts: For each, its room's layout or None, likewise.
 
         Returns:
             The scalar losses.
         """
-        depth, predicted = self._decoder(), self._decode(self.encode(panoramas), panoramas)
-        depth.count_examples(sum(bool(is_known(one).any()) for one in gt_m))
-        maps = [range_on_sphere(m, one.camera, predicted.shape[1]) for m, one in zip(gt_m, panoramas, strict=True)]
-        return depth.loss(predicted, torch.stack(maps))
+        survey, absent = self._survey(panoramas), [None] * len(panoramas)
+        rows = survey.range_m.shape[1]
+        range_m = torch.stack([range_on_sphere(m, one.camera, rows) for m, one in zip(gt_m, panoramas, strict=True)])
+        self._decoder().count_examples(int(is_known(range_m).flatten(1).any(1).sum()))
+        rays, ids = ERPCamera().pixel_rays(rows, 2 * rows, range_m.device), torch.zeros_like(range_m, dtype=torch.long)
+        for row, its_ids, one in zip(ids, nyu40 or absent, panoramas, strict=True):
+            if its_ids is not None:
+                row.copy_(sample_nearest(its_ids, one.camera, rays, 0))
+        return self._decoder().survey_loss(survey, SurveyTargets(range_m, ids, layouts or absent))
 
     def detection_loss(
         self,
@@ -228,6 +253,7 @@ class PanoGSDetNetwork(Network):
         given: Ranges,
         targets: Sequence[RoomTargets],
         scale_jitter: float = 0.0,
+        range_error: float = 0.0,
     ) -> dict[str, Tensor]:
         """Compute the detector's losses, with the depth network frozen.
 
@@ -236,12 +262,15 @@ class PanoGSDetNetwork(Network):
             given: As for `describe`.
             targets: Each panorama's ground truth, in its panorama frame.
             scale_jitter: Each room grows or shrinks by a random share of up to this.
+            range_error: If above 0, a predicted range is scaled to the camera's true height, where that is known, and
+                then each range is spoilt `with_errors` of this size.
 
         Returns:
             The scalar losses.
         """
-        (range_m, colours, features), _ = self._inputs(panoramas, given)
+        range_m, colours, survey = self._inputs(panoramas, given, anchor=range_error > 0)
+        range_m = with_errors(range_m, range_error) if range_error else range_m
         scales = 1 + scale_jitter * (2 * torch.rand(len(panoramas)) - 1)
         targets = [one.scaled(scale) for one, scale in zip(targets, scales.tolist(), strict=True)]
         range_m, cameras = range_m * scales.to(range_m)[:, None, None], [one.camera for one in panoramas]
-        return full_precision(self.require_detector().loss)(range_m, colours, features, cameras, targets)
+        return full_precision(self.require_detector().loss)(range_m, colours, survey.features, cameras, targets)

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.sampling import sample_nearest, sample_wrapped
+from panoomni.geometry.sampling import resize_wrapped, sample_nearest, sample_wrapped
 from panoomni.geometry.structures import Panorama
 from panoomni.models.frozen.sphere_range import MIN_RANGE_M
 
@@ -70,3 +70,18 @@ def resize_range(range_m: Tensor, panorama: Panorama) -> Tensor:
     """
     range_m = F.interpolate(range_m[None, None], panorama.image.shape[1:], mode="nearest-exact")[0, 0]
     return torch.where(is_known(range_m), range_m, 0)
+
+
+def with_errors(range_m: Tensor, error: float) -> Tensor:
+    """Spoil range maps as a depth network does in a room unlike those that it learnt from.
+
+    Args:
+        range_m: (B, H, 2 * H) over the sphere, in metres.
+        error: The largest standard deviation of the log range's error over a wall. Over an object it is half as large.
+
+    Returns:
+        (B, H, 2 * H) in metres. Each map has its own share of the error, from none to all.
+    """
+    fields = (share * torch.randn_like(range_m[:, None, :rows, : 2 * rows]) for rows, share in ((4, 1), (16, 0.5)))
+    errors = sum(resize_wrapped(field, *range_m.shape[1:])[:, 0] for field in fields)
+    return range_m * (error * torch.rand_like(range_m[:, :1, :1]) * errors).exp()

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from panoomni.geometry.boxes import turn_boxes
+from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.structures import Detections
 from panoomni.models.panogsdet.gaussians import Gaussians
 
@@ -20,14 +21,18 @@ class Room:
         gaussians: Its Gaussians, or None from a model that only estimates range.
         range_map: Gives the range (H, W) in metres that it used, on the panorama's own pixels, and 0 where unknown.
         range_given: Whether that range came from the caller.
-        features: (C,) the depth network's features, averaged over what the camera saw.
+        camera_height_m: How far its floor is below the camera, or None if no floor shows.
+        layout: The room itself, if the depth network finds it and the panorama goes all the way round.
+        nyu40: (41, h, 2 * h) the probability of each NYU40 id over the sphere, if the depth network gives it.
     """
 
     found: Detections
     gaussians: Gaussians | None
     range_map: Callable[[], Tensor]
     range_given: bool
-    features: Tensor
+    camera_height_m: float | None = None
+    layout: RoomLayout | None = None
+    nyu40: Tensor | None = None
 
     def unrolled(self, shift_px: int, width_px: int) -> "Room":
         """The room of a panorama that was `width_px` wide, before it was rolled to the right by `shift_px`."""
@@ -36,4 +41,6 @@ class Room:
         angle_rad = math.tau * shift_px / width_px
         found = replace(self.found, boxes=turn_boxes(self.found.boxes, angle_rad))
         gaussians = None if self.gaussians is None else self.gaussians.turned(found.boxes.new_tensor([angle_rad]))
-        return replace(self, found=found, gaussians=gaussians, range_map=lambda: self.range_map().roll(-shift_px, 1))
+        nyu40 = None if self.nyu40 is None else self.nyu40.roll(-round(shift_px / width_px * self.nyu40.shape[2]), 2)
+        turned = replace(self, found=found, gaussians=gaussians, layout=self.layout and self.layout.turned(angle_rad))
+        return replace(turned, nyu40=nyu40, range_map=lambda: self.range_map().roll(-shift_px, 1))

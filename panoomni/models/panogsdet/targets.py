@@ -44,6 +44,24 @@ def _on_boxes(rays: Tensor, range_m: Tensor, slack: Tensor, boxes: Tensor) -> Te
     return entry <= torch.minimum(torch.maximum(first, second).amin(-1), (range_m * (1 + slack))[:, None])
 
 
+def range_loss(centres: Tensor, rays: Tensor, gt_m: Tensor, classes: Tensor, num_classes: int) -> Tensor:
+    """How far Gaussians are from the true surface. The cube map cannot tell, since it is drawn from the camera.
+
+    Args:
+        centres: (N, 3) in metres.
+        rays: (N, 3) of their pixels, in the same frame.
+        gt_m: (N,) the true range of those pixels, and 0 where unknown.
+        classes: (N,) their classes. Objects weigh five times as much as the background.
+        num_classes: The number of classes.
+
+    Returns:
+        A scalar: the mean distance as a share of the range, in which a Gaussian on another surface counts for less.
+    """
+    errors = (centres - rays * gt_m[:, None]).abs().sum(-1) / gt_m.clamp(min=0.5)
+    weights = (gt_m > 0) * (1 + 4 * (classes < num_classes))
+    return (weights * 0.1 * (errors / 0.1).log1p()).sum() / weights.sum().clamp(min=1)
+
+
 @torch.no_grad()
 def label_pixels(targets: RoomTargets, camera: ERPCamera, range_m: Tensor, num_classes: int) -> tuple[Tensor, Tensor]:
     """Give each pixel of a range map its ground-truth box and class.

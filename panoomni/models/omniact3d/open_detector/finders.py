@@ -1,6 +1,6 @@
 """Which pretrained 2D detector finds which class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,7 +13,7 @@ from panoomni.models.frozen.features import frozen_detections
 from panoomni.models.frozen.prompted import prompted_family
 from panoomni.models.omniact3d.open_detector.proposals import Proposals, detect_in_rings
 from panoomni.models.omniact3d.open_detector.riders import find_riders
-from panoomni.models.omniact3d.open_detector.rings import detection_rings
+from panoomni.models.omniact3d.open_detector.rings import Ring, detection_rings
 
 RIDER_PARTS = ("person", "bicycle", "motorcycle")
 _RIDER = -1
@@ -21,10 +21,11 @@ _RIDER = -1
 
 @dataclass(frozen=True)
 class Finder:
-    """A 2D detector, and the model's class index for each of its label ids that is wanted."""
+    """A 2D detector, the model's class index for each of its label ids that is wanted, and the views that it sees."""
 
     detector: Detector2D
     class_of_id: dict[int, int]
+    rings_of: Callable[[Panorama], tuple[Ring, ...]] = detection_rings
 
     def __call__(self, panorama: Panorama) -> Proposals:
         """Run the detector on views of a panorama.
@@ -36,7 +37,7 @@ class Finder:
             The proposals of the wanted classes, with the model's labels and with duplicates.
         """
         detect = partial(detect_in_rings, self.detector)
-        found = frozen_detections(self.detector, panorama, detection_rings, detect, Proposals)
+        found = frozen_detections(self.detector, panorama, self.rings_of, detect, Proposals)
         if _RIDER in self.class_of_id:
             found, riders = find_riders(found, *(self.detector.ids_of(part)[0] for part in RIDER_PARTS))
             found = Proposals.cat([found, replace(riders, labels=torch.full_like(riders.labels, _RIDER))])

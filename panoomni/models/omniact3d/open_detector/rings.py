@@ -54,6 +54,7 @@ def _first_view(ring: Ring, camera: ERPCamera, device: torch.device) -> Tensor:
 
 HORIZON_RING = Ring(8, 0.0, 650.0, (384, 800))
 WIDE_RING = Ring(6, -30.0, 230.0, (640, 800))
+ROOM_RING = Ring(4, -15.0, 290.0, (544, 768))
 _ANCHOR_LAT_MIN_DEG = -25.0  # lower down are the tripod, the logo and whatever else moves with the camera
 
 
@@ -69,6 +70,14 @@ def detection_rings(panorama: Panorama) -> tuple[Ring, ...]:
     resolution, so that neither a roll nor a resize changes what the detector is shown.
     """
     is_strip = panorama.camera.lat_min_deg >= -25 and panorama.camera.lat_max_deg <= 25
-    rings = (HORIZON_RING,) if is_strip else (HORIZON_RING, WIDE_RING)
+    return _anchored((HORIZON_RING,) if is_strip else (HORIZON_RING, WIDE_RING), panorama)
+
+
+def room_rings(panorama: Panorama) -> tuple[Ring, ...]:
+    """`detection_rings` for a room, where nothing is far. They have under a third as many pixels."""
+    return _anchored((ROOM_RING,), panorama)
+
+
+def _anchored(rings: tuple[Ring, ...], panorama: Panorama) -> tuple[Ring, ...]:
     start_rad = round(panorama.anchor_rad(_ANCHOR_LAT_MIN_DEG), 5)
     return tuple(replace(ring, start_rad=start_rad) for ring in rings)
