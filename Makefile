@@ -17,7 +17,7 @@ demo: env
 	@echo "The shapes, just learnt:  outputs/demo/quick/"
 	@echo "The rooms, just learnt:   outputs/demo/quick-rooms/"
 
-test: env
+test: env $(VENV)/oracles/spconv
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
 
 lint: env
@@ -33,3 +33,7 @@ $(VENV)/.ready: setup.py constraints.txt
 	$(BIN)/python -m pip install -e '.[dev]'
 	$(BIN)/panoomni setup
 	touch $@
+
+# The CPU spconv is a test's oracle. It stays off Python's path, where it would overwrite a CUDA build's files.
+$(VENV)/oracles/spconv: | env
+	$(BIN)/python -m pip install --quiet --no-warn-conflicts --constraint constraints.txt --target $(@D) spconv

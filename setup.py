@@ -59,7 +59,6 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "spconv",
             "types-PyYAML",
         ],
     },

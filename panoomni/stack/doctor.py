@@ -4,7 +4,8 @@ import subprocess
 import sys
 
 from panoomni.errors import PanoOmniError
-from panoomni.stack.versions import NEW_MMENGINE, mmengine_is_too_old, version_of
+from panoomni.stack.cuda import driver_problem, nvcc_problem, spconv_problem
+from panoomni.stack.versions import NEW_MMENGINE, installed_versions, mmengine_is_too_old, version_of
 
 # Module to import, the distribution that holds it, and the remedy when it does not import.
 _DETECTION = (
@@ -63,6 +64,31 @@ def print_warnings() -> None:
             "so its stock Runner and `init_model` fail to load them.\n"
             f"        Remedy: pip install 'mmengine>={NEW_MMENGINE}'"
         )
+    for problem in filter(None, (driver_problem(), spconv_problem())):
+        print(f"  WARN  {problem}")
+
+
+def _report_gpu_libraries() -> None:
+    """What is optional on a GPU."""
+    import torch
+
+    installed, nvcc = installed_versions(), nvcc_problem()
+    if sparse := [name for name in installed if name.startswith("spconv-")]:
+        print(f"  Sparse convolution: {', '.join(sparse)}")
+    else:
+        build = "spconv-cu126" if (torch.version.cuda or "").startswith("12") else "spconv-triton"
+        first = "pip uninstall spconv cumm, which are CPU builds, then " if "spconv" in installed else ""
+        print(f"  Sparse convolution: torch. For a library, {first}pip install {build}")
+    if "gsplat" not in installed:
+        print("  Splatting: torch. For a library, pip install gsplat")
+    else:
+        print(f"  Splatting: gsplat{f' if it came compiled, and otherwise torch, because {nvcc}' if nvcc else ''}")
+    probe = "import sys, mmcv.ops; sys.exit(3 * (mmcv.ops.get_compiling_cuda_version() == 'not available'))"
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 3:
+        print(
+            "  mmcv has CPU ops only. That serves OmniAct3D and PanoGSDet, but not stock layers such as DCN. For them, "
+            f"have the nvcc of CUDA {torch.version.cuda} on the PATH, then pip uninstall mmcv and run `panoomni setup`"
+        )
 
 
 def _report_machine() -> None:
@@ -71,8 +97,11 @@ def _report_machine() -> None:
     from panoomni.models.frozen.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
     from panoomni.models.frozen.revisions import downloaded_folder
 
-    gpus = [torch.cuda.get_device_name(index) for index in range(torch.cuda.device_count())]
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts GPUs that torch cannot use
+    gpus = [torch.cuda.get_device_name(index) for index in range(count)]
     print("Devices\n  " + (", ".join(gpus) + " (NCCL)" if gpus else "CPU only (gloo)"))
+    if gpus:
+        _report_gpu_libraries()
     print("Pretrained models")
     for name in (DEFAULT_DETECTOR_2D, DEFAULT_ENCODER):
         cached = (folder := downloaded_folder(name)) and (folder / "model.safetensors").exists()

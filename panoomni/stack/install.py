@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from panoomni.errors import PanoOmniError
 from panoomni.paths import cache_dir
+from panoomni.stack.cuda import nvcc_problem
 from panoomni.stack.doctor import import_error, print_warnings
 from panoomni.stack.versions import NEW_MMENGINE, installed_versions, mmengine_is_too_old
 
@@ -65,10 +66,23 @@ def _install(requirements: Collection[str], held: Collection[str], *flags: str) 
 
 
 def _mmcv_wheel() -> Path:
-    """Build mmcv for this torch, or find the wheel of an earlier build."""
+    """mmcv with CUDA ops where there is a GPU and they build, and otherwise with CPU ops."""
     import torch
 
-    ops = "cuda" if torch.cuda.is_available() else "cpu"
+    if torch.cuda.is_available():
+        if (problem := nvcc_problem()) is None:
+            try:
+                return _build_mmcv("cuda")
+            except PanoOmniError:
+                problem = "their build failed, as printed above"
+        print(f"mmcv gets no CUDA ops, because {problem}. OmniAct3D and PanoGSDet train on the GPU without them.")
+    return _build_mmcv("cpu")
+
+
+def _build_mmcv(ops: str) -> Path:
+    """Build mmcv for this torch with `cpu` or `cuda` ops, or find the wheel of an earlier build."""
+    import torch
+
     build = f"{sys.implementation.cache_tag}-{platform.machine()}-torch{torch.__version__}-{ops}"
     folder = cache_dir() / "wheels" / build
     if not any(folder.glob("mmcv-*.whl")):
@@ -85,6 +99,10 @@ def _mmcv_wheel() -> Path:
             wrapper.chmod(0o755)
             env = {"MAX_JOBS": str(os.cpu_count()), **os.environ, "CXX": str(wrapper)}
             env["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), env["PATH"]])  # for ninja
+            if ops == "cpu":  # mmcv builds CUDA ops whenever torch sees a GPU
+                env |= {"CUDA_VISIBLE_DEVICES": "", "FORCE_CUDA": "0"}
+            elif standard != "c++17":
+                env["NVCC_APPEND_FLAGS"] = f"{env.get('NVCC_APPEND_FLAGS', '')} -std={standard}"
             # pip's own cache would hand back a wheel built for another torch.
             flags = ["--no-build-isolation", "--no-deps", "--no-cache-dir", "--no-binary", "mmcv"]
             _pip("wheel", *flags, "--wheel-dir", str(folder), MMCV, env=env)
