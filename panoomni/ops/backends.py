@@ -51,9 +51,12 @@ def choose(
     """The name and the operator for `job`: on CUDA, the first of `libraries` that works, and otherwise `reference`.
 
     A library works if its value and gradients on the arguments from `example` are the reference's. Such libraries
-    often import well and then fail, or are wrong, on a card that they were not built for.
+    often import well and then fail, or are wrong, on a card that they were not built for. A deterministic run
+    uses none, because torch cannot vouch for the order in which their kernels add.
     """
     name, chosen, reasons = "torch", reference, []
+    if device.type == "cuda" and torch.are_deterministic_algorithms_enabled():
+        libraries, reasons = {}, ["the run is deterministic"]
     for library, operator in libraries.items() if not torch_only() and device.type == "cuda" else ():
         try:
             _check(operator, reference, example())

@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import Any
 
 import torch
+from mmengine.logging import print_log
 from torch import Tensor, nn
 
 from panoomni.ops import torch_conv
@@ -17,8 +18,15 @@ from panoomni.ops.voxels import Voxels, occupy
 @cache
 def _spconv_layer(package: str, shape: torch.Size) -> Any:
     out_channels, kernel, *_, in_channels = shape
+    library = importlib.import_module(f"{package}.pytorch")
+    if package == "spconv_triton":
+        print_log(
+            f"spconv-triton is tuning its kernels for {in_channels} to {out_channels} channels at size {kernel}. "
+            "That can take a minute the first time; Triton keeps the result.",
+            "current",
+        )
     with torch.random.fork_rng(devices=[]):  # its own weight is never used, and must not disturb a seeded run
-        return importlib.import_module(f"{package}.pytorch").SubMConv3d(
+        return library.SubMConv3d(
             in_channels, out_channels, kernel, bias=False, indice_key=str(kernel), large_kernel_fast_algo=True
         )
 

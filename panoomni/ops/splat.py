@@ -8,6 +8,7 @@ from torch import Tensor
 from panoomni.geometry.cube import face_rotations
 from panoomni.ops import torch_splat
 from panoomni.ops.backends import Operator, choose
+from panoomni.ops.gsplat_build import load_gsplat
 
 
 def gsplat_splat(centres: Tensor, covariances: Tensor, opacities: Tensor, values: Tensor, face_px: int) -> Tensor:
@@ -19,6 +20,7 @@ def gsplat_splat(centres: Tensor, covariances: Tensor, opacities: Tensor, values
     Returns:
         The faces (6, face_px, face_px, C).
     """
+    load_gsplat()
     from gsplat import rasterization
 
     views = torch.eye(4, device=centres.device).repeat(6, 1, 1)

@@ -4,7 +4,7 @@ import copy
 import json
 import os
 from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +19,21 @@ from torch import nn
 from panoomni.errors import PanoOmniError
 from panoomni.models.migrations import FORMAT_VERSION, upgrade_checkpoint
 from panoomni.models.model_file import SUFFIX, frozen_commits, save_model
+from panoomni.models.panogsdet.splat_loss import SplatLoss
+from panoomni.ops.conv import SubMConv3d, conv_backend
+from panoomni.ops.determinism import RefusedOnCPU
+from panoomni.ops.splat import splat_backend
 from panoomni.paths import atomic_write
 from panoomni.plugin.checkpoints import load_whole, read_checkpoint, unpickle_checkpoint
 from panoomni.plugin.detectors import StagedDetector
 from panoomni.plugin.from_labels import resolve_from_labels
 from panoomni.plugin.guards import ExampleGuard, FiniteGuard, SafeCheckpointHook
+from panoomni.plugin.hosts.unsupported import explain_pinhole_host
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.parts import select_parts
 from panoomni.plugin.resuming import adopt_checkpoints, planned_lengths, replay_schedule
 from panoomni.plugin.work_dirs import last_whole_checkpoint, new_earlier_folder, on_first_rank, set_aside, sole_use
+from panoomni.stack.cuda import driver_problem
 
 _CHECKPOINTS = [f"{kind}_*{suffix}" for kind in ("epoch", "iter", "best") for suffix in (".pth", SUFFIX)]
 
@@ -75,12 +81,29 @@ class PanoRunner(Runner):
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
         if self.launcher == "pytorch" and not is_distributed():
             gpus = torch.cuda.device_count()
+            if gpus and (problem := driver_problem()):
+                raise PanoOmniError(f"{problem} To use the CPU, set CUDA_VISIBLE_DEVICES to nothing.")
             if not gpus:
                 torch.distributed.init_process_group("gloo")
             elif int(os.environ.get("LOCAL_WORLD_SIZE", 1)) > gpus:
                 raise PanoOmniError(f"There are more processes than this machine's {gpus} GPUs. Ask for {gpus}.")
         super().setup_env(env_cfg)
         self._while_building.enter_context(self._alone())  # the ranks are known, and nothing has been written
+
+    def set_randomness(self, seed: int | None, diff_rank_seed: bool = False, deterministic: bool = False) -> None:
+        if deterministic:  # cuBLAS reads it at its first call
+            os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+        super().set_randomness(seed, diff_rank_seed, deterministic)
+
+    def reproducibly(self) -> AbstractContextManager[Any]:
+        """Within this, a deterministic run on a GPU leaves to the CPU what torch would refuse."""
+        return RefusedOnCPU() if self.deterministic and torch.cuda.is_available() else nullcontext()
+
+    def _prepare_backends(self) -> None:
+        """Compile the GPU libraries now, while no rank waits in a collective call, which would time out."""
+        for kind, backend in ((SplatLoss, splat_backend), (SubMConv3d, conv_backend)):
+            if torch.cuda.is_available() and any(isinstance(one, kind) for one in self.detector.modules()):
+                backend(next(self.detector.parameters()).device)
 
     @master_only
     def dump_config(self) -> None:
@@ -99,7 +122,8 @@ class PanoRunner(Runner):
         if isinstance(model, Mapping):
             staged = "stages" in self.cfg
             model = {**model, **on_first_rank(lambda: select_parts(model, lambda: self._find_start()[0], staged))}
-        return super().build_model(model)
+        explain_pinhole_host(built := super().build_model(model))
+        return built
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if not self.distributed or torch.cuda.is_available():
@@ -128,8 +152,10 @@ class PanoRunner(Runner):
                 milestones.append(end)
                 self.train_loop.dynamic_intervals.append(1)
         self._load_from, self._resume = on_first_rank(self._make_room)
+        self._prepare_backends()
         try:
-            return super().train()
+            with self.reproducibly():
+                return super().train()
         finally:
             self.weights_file = None
 
@@ -180,17 +206,17 @@ class PanoRunner(Runner):
             adopt_checkpoints(self.message_hub.runtime_info, Path(filename), Path(self.work_dir))
 
     def val(self) -> dict[str, float]:
-        with self._alone():
+        with self._alone(), self.reproducibly():
             return super().val()
 
     def test(self) -> dict[str, float]:
-        with self._alone():
+        with self._alone(), self.reproducibly():
             self._expect_images(self.test_dataloader)
             return super().test()
 
     def _expect_images(self, dataloader: Any) -> None:
-        if self.has_network and (cache := self.detector.cache):
-            cache.expected_images = len(dataloader.dataset)
+        if self.has_network:
+            self.detector.expect_images(len(dataloader.dataset))
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         """Load every weight of the model from `filename`, or refuse. Only a stage's new parts may be absent."""

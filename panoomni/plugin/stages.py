@@ -180,7 +180,8 @@ class StagedRunner(PanoRunner):
         runner = PanoRunner.from_cfg(cfg)
         runner.train()
         if runner.iter == steps_done and runner.val_loop is not None:
-            runner.val_loop.run()  # no step was left, and the run may have been killed before its last validation
+            with runner.reproducibly():
+                runner.val_loop.run()  # no step was left, and the run may have been killed before its last validation
         on_first_rank(partial(self._hand_on, name, runner.message_hub))
 
     def _hand_on(self, name: str, hub: Any) -> None:

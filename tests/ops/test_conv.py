@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -51,7 +53,8 @@ def test_gradcheck():
     assert torch.autograd.gradcheck(lambda *both: torch_conv.convolve(*both, voxels), inputs)
 
 
-def test_spconv_gives_the_same_from_the_same_weight():
+def test_spconv_gives_the_same_from_the_same_weight(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, f"{sys.prefix}/oracles"])  # where `make test` puts the CPU build
     pytest.importorskip("spconv.pytorch")
     voxels, layer = scattered(3000, 20), SubMConv3d(8, 16, 5)
     features, threads = torch.randn(len(voxels), 8), torch.get_num_threads()
