@@ -21,7 +21,7 @@ runner_type = "PanoRunner"
 train_cfg = dict(type="EpochBasedTrainLoop", max_epochs=4)
 optim_wrapper = dict(
     type="OptimWrapper",
-    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05),
+    optimizer=dict(type="AdamW", lr=1e-3, weight_decay=0.05, fused=True),  # on a CPU, `fused` needs torch 2.4
     paramwise_cfg=dict(custom_keys=dict(backbone=dict(lr_mult=0.2))),
     clip_grad=dict(max_norm=35),
 )
@@ -29,4 +29,4 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.05, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=True, convert_to_iter_based=True),
 ]
-auto_scale_lr = dict(base_batch_size=1)
+auto_scale_lr = dict(enable=False, base_batch_size=1)

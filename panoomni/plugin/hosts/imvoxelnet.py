@@ -10,10 +10,10 @@ from mmdet3d.registry import MODELS
 from mmdet3d.structures import Det3DDataSample
 from torch import Tensor, nn
 
-from panoomni.geometry.camera import ERPCamera, in_view
+from panoomni.geometry.camera import in_view
 from panoomni.geometry.iou import nms_3d, rotated_iou_3d
 from panoomni.geometry.sampling import sample_wrapped
-from panoomni.plugin.hosts.inputs import panorama_camera
+from panoomni.plugin.hosts.image_detector import sample_cameras
 
 
 @MODELS.register_module()
@@ -33,7 +33,7 @@ class ERPImVoxelNet(ImVoxelNet):
             The 3D neck's levels, and which voxels (B, 1, X, Y, Z) are in view.
         """
         maps = self.neck(self.backbone(batch_inputs_dict["imgs"]))[0]
-        cameras = [panorama_camera(one.metainfo) for one in batch_data_samples or ()] or [ERPCamera()] * len(maps)
+        cameras = sample_cameras(batch_data_samples, len(maps))
         zyx = list(self.n_voxels[::-1])
         points = self.prior_generator.grid_anchors([zyx], device=maps.device)[0][:, :3].reshape(*zyx, 3)
         uv = torch.stack([camera.project(points.transpose(0, 2)) for camera in cameras])
