@@ -9,13 +9,14 @@ from panoomni.plugin.datasets import (
     Structured3DDataset,
 )
 from panoomni.plugin.detectors import ERPDataPreprocessor
-from panoomni.plugin.hosts import ERGARayNeck, OmniAct3DWrapper, wrap_convolutions
+from panoomni.plugin.hosts import ERGARayNeck, OmniAct3DWrapper, PinholeViews, wrap_convolutions
 from panoomni.plugin.indoor_metrics import PanoDepthMetric, PanoIndoorMetric, PanoLayoutMetric
 from panoomni.plugin.inferencer import ERPDet3DInferencer
 from panoomni.plugin.metrics import PanoNuScenesMetric
 from panoomni.plugin.muon import MuonAdamW
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.panogsdet import PanoGSDet
+from panoomni.plugin.pinhole_views import PackPinholeViews
 from panoomni.plugin.report import ReportHook
 from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.stages import StagedRunner
@@ -52,6 +53,7 @@ __all__ = [
     "OmniAct3D",
     "OmniAct3DWrapper",
     "PackERPInputs",
+    "PackPinholeViews",
     "PanoDepthMetric",
     "PanoGSDet",
     "PanoIndoorMetric",
@@ -59,6 +61,7 @@ __all__ = [
     "PanoMMOccDataset",
     "PanoNuScenesMetric",
     "PanoRunner",
+    "PinholeViews",
     "ReportHook",
     "ShapesDataset",
     "SmallRoomsDataset",

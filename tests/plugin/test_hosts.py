@@ -98,7 +98,7 @@ def test_a_stock_checkpoint_loads_whole_and_the_boxes_stay_the_same(tmp_path, wr
 
 
 def test_the_neck_refuses_what_it_would_misread():
-    model = MODELS.build(fcos3d(erp=False, neck=NECK))
+    model = MODELS.build(fcos3d(neck=NECK))
     assert not torch.nn.modules.module._global_module_registration_hooks
     with pytest.raises(PanoOmniError, match="latitudes -30 to 30"):
         predict(model, camera=ERPCamera(-30, 30))

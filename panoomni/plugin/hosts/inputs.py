@@ -25,7 +25,11 @@ def panorama_camera(meta: Mapping[str, Any]) -> ERPCamera:
     return meta["erp_camera"]
 
 
+def samples_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Det3DDataSample]:
+    """The samples among the arguments of a detector's `forward`."""
+    return (args[1] if len(args) > 1 else kwargs.get("data_samples")) or ()
+
+
 def cameras_of_call(args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[ERPCamera]:
     """`panorama_camera` of each sample among the arguments of a detector's `forward`."""
-    samples: Sequence[Det3DDataSample] = (args[1] if len(args) > 1 else kwargs.get("data_samples")) or ()
-    return [panorama_camera(sample.metainfo) for sample in samples]
+    return [panorama_camera(sample.metainfo) for sample in samples_of_call(args, kwargs)]

@@ -17,6 +17,7 @@ from panoomni.models.model_file import build_part
 from panoomni.models.network import ready_to_build
 from panoomni.models.omniact3d import ERGARay
 from panoomni.plugin.hosts.inputs import cameras_of_call
+from panoomni.plugin.hosts.unsupported import explain_pinhole_host
 from panoomni.plugin.hosts.weights import keep_if_absent, move_keys
 
 _EXAMPLE = "dict(type='ERGARay', in_channels=256, lat_range_deg=(-90, 90), image_size=(512, 1024))"
@@ -124,4 +125,5 @@ def build_erga_ray(**settings: Any) -> nn.Module:
     if host := _host_being_built():
         host.register_forward_pre_hook(partial(_check_latitudes, expected=neck.camera), with_kwargs=True)
         host._register_load_state_dict_pre_hook(_rename_stock_neck, with_module=True)
+        explain_pinhole_host(host)
     return neck

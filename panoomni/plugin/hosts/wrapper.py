@@ -25,6 +25,7 @@ from panoomni.models.omniact3d.open_detector.memory import erp_memory
 from panoomni.plugin.hosts.host import HostDetector
 from panoomni.plugin.hosts.inputs import cameras_of_call, panorama_camera
 from panoomni.plugin.hosts.seam import wrap_convolutions
+from panoomni.plugin.hosts.unsupported import explain_pinhole_host
 from panoomni.plugin.hosts.weights import keep_if_absent, load_geometry, move_keys
 from panoomni.plugin.samples import build_box_losses, mean_losses, replace_boxes_3d, sample_targets
 
@@ -104,6 +105,7 @@ class OmniAct3DWrapper(Base3DDetector):
     ) -> None:
         super().__init__(None, init_cfg)
         self.detector = MODELS.build(detector)
+        explain_pinhole_host(self.detector)
         self.data_preprocessor = self.detector.data_preprocessor
         self.data_preprocessor.register_forward_pre_hook(_keep_panoramas)
         for name in _image_parts(self.detector) if wrap_seam is True else wrap_seam or ():
