@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import cache, configs, convert, detect, experiments, export, report, stack, view
+from panoomni.cli import cache, configs, convert, detect, evaluate, experiments, export, report, stack, view
 from panoomni.cli.allocator import collect_less_often, keep_freed_memory
 from panoomni.errors import PanoOmniError
 
@@ -25,6 +25,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("configs", "print the folder of the installed configs, to inherit from", configs.configure),
         ("train", "train a config", experiments.configure_train),
         ("test", "evaluate a checkpoint", experiments.configure_test),
+        ("evaluate", "score a results file from any codebase", evaluate.configure),
         ("export", "write a model as an offline bundle of ONNX graphs", export.configure),
         ("report", "compare tested runs in tables and plots", report.configure),
     ):

@@ -8,9 +8,11 @@ from typing import Any
 
 from panoomni.errors import PanoOmniError
 from panoomni.metrics.matches import MatchResults
+from panoomni.metrics.scored import ScoredBoxes
 from panoomni.paths import atomic_write, file_digest
 
 FORMAT_VERSION = 1
+REPORTED = ("dataset", "info_file", "split", "rendered", "lighting", "min_pixels")
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,7 @@ class Report:
         matches: The match results behind the main mAP, if there are any. The file stores them as `verdicts`.
         subsets: The match results behind each other mAP, by its key.
         weights: The file that was scored and its hash, or None if the report does not say.
+        boxes: The boxes behind `matches`, for the error analysis, or None if the report does not hold them.
     """
 
     metrics: Mapping[str, float]
@@ -32,6 +35,13 @@ class Report:
     matches: MatchResults | None
     subsets: Mapping[str, MatchResults] = field(default_factory=dict)
     weights: Mapping[str, Any] | None = None
+    boxes: ScoredBoxes | None = None
+
+
+def describe_data(metainfo: Mapping[str, Any], info_file: Path) -> dict[str, Any]:
+    """What a report says of an info file with this `metainfo`: a value for each of `REPORTED`."""
+    known = {**metainfo, "info_file": info_file.name, "split": info_file.stem.rpartition("_infos_")[2]}
+    return {key: known.get(key) for key in REPORTED}
 
 
 def describe_weights(name: str, path: Path, folder: Path) -> dict[str, Any]:
@@ -47,8 +57,9 @@ def check_current(report: Report, path: Path) -> None:
     if report.weights and report.weights.get("sha256"):
         file = path.parent / report.weights["file"]
         if file.is_file() and file_digest(file) != report.weights["sha256"]:
+            command = "`panoomni evaluate`" if report.weights.get("kind") == "results" else "tools/test.py"
             raise PanoOmniError(
-                f"{path} has the scores of an earlier model: {file} has changed since. Run tools/test.py again."
+                f"{path} has the scores of an earlier model: {file} has changed since. Run {command} again."
             )
 
 
@@ -62,9 +73,10 @@ def write_report(path: Path, report: Report) -> None:
         "verdicts": report.matches and report.matches.as_json(),
         "subsets": {key: matches.as_json() for key, matches in report.subsets.items()},
         "weights": report.weights,
+        "boxes": report.boxes and report.boxes.as_json(),
     }
     with atomic_write(path) as partial:
-        partial.write_text(json.dumps(stored, default=float) + "\n", encoding="utf-8")
+        partial.write_text(json.dumps(stored, default=float, separators=(",", ":")) + "\n", encoding="utf-8")
 
 
 def read_report(path: Path) -> Report:
@@ -76,8 +88,10 @@ def read_report(path: Path) -> Report:
         matches = stored["verdicts"] and MatchResults.from_json(stored["verdicts"])
         subsets = {key: MatchResults.from_json(one) for key, one in dict(stored["subsets"]).items()}
         weights = stored.get("weights") and dict(stored["weights"])
-        return Report(dict(stored["metrics"]), dict(stored["data"]), stored["depth_source"], matches, subsets, weights)
+        boxes = ScoredBoxes.from_json(stored["boxes"]) if stored.get("boxes") else None
+        metrics, data = dict(stored["metrics"]), dict(stored["data"])
+        return Report(metrics, data, stored["depth_source"], matches, subsets, weights, boxes)
     except FileNotFoundError as error:
         raise PanoOmniError(f"There is no {path}. Run tools/test.py with that work directory.") from error
-    except (KeyError, TypeError, ValueError) as error:
+    except (IndexError, KeyError, TypeError, ValueError) as error:
         raise PanoOmniError(f"{path} is not a whole report ({error!r}). Run tools/test.py again.") from error

@@ -54,8 +54,7 @@ def diagnose(
     frames: Sequence[Frame], unrefined: Sequence[Floats], classes: Sequence[str], protocol: Protocol
 ) -> tuple[dict[str, float], dict[str, MatchResults]]:
     """The scores, and the match results behind each mAP. `unrefined` has each frame's boxes (N, 7) before VARC."""
-    limits_m = np.array([protocol.range_of(name) for name in classes])
-    counted = [np.hypot(*one.true_boxes[:, :2].T) < limits_m[one.true_labels] for one in frames]
+    counted = [protocol.within_range(one.true_boxes, one.true_labels, classes) for one in frames]
     areas, covered = zip(*(appearances(one.true_boxes) for one in frames), strict=True)
     every_area = np.concatenate(areas)[np.concatenate(counted)]
     small = np.quantile(every_area, _SMALL_QUANTILE) if len(every_area) else 0
@@ -64,8 +63,7 @@ def diagnose(
     groups = {"hard": [_only(*pair) for pair in zip(frames, hard, strict=True)]}
     crowding = [shares[rows].sum() / max(rows.sum(), 1) for shares, rows in zip(covered, counted, strict=True)]
     levels = np.argsort(np.argsort(crowding, kind="stable")) * len(_CROWDING) // len(frames)
-    none = np.zeros((0, 7)), np.zeros(0), np.zeros(0, np.int64)
-    empty = Frame(*none, none[0], none[2])  # keeps the frames of every group paired
+    empty = Frame.empty()
     for level, name in enumerate(_CROWDING):
         groups[f"{name}_overlap"] = [one if own == level else empty for one, own in zip(frames, levels, strict=True)]
     matches = {

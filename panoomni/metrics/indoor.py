@@ -1,10 +1,11 @@
 """Average precision by 3D IoU, as mmdet3d's `indoor_eval` computes it."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from numpy.typing import NDArray
 from torch import Tensor
 
 from panoomni.geometry.iou import rotated_iou_3d
@@ -12,6 +13,16 @@ from panoomni.geometry.regions import regions_contain
 from panoomni.geometry.sphere import points_to_angles
 from panoomni.geometry.structures import Detections, Targets
 from panoomni.metrics.matches import FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, Matches, MatchResults, area_ap
+
+
+def claim_boxes(overlaps: NDArray[Any], iou_thr: float) -> NDArray[np.int64]:
+    """The column (N,) that each row of `overlaps` (N, M), best first, wins, or -1. A row has no second choice."""
+    partner = np.full(len(overlaps), -1)
+    if overlaps.size:
+        claimed, close = overlaps.argmax(1), np.flatnonzero(overlaps.max(1) > iou_thr)
+        winners = close[np.unique(claimed[close], return_index=True)[1]]
+        partner[winners] = claimed[winners]
+    return partner
 
 
 def match_frame(found: Detections, targets: Targets, ignored: Tensor, iou_thrs: Sequence[float]) -> Matches:
@@ -32,13 +43,12 @@ def match_frame(found: Detections, targets: Targets, ignored: Tensor, iou_thrs: 
     found = found[found.scores.argsort(descending=True, stable=True)]
     overlaps = rotated_iou_3d(found.boxes[:, None], torch.cat([targets.boxes, ignored])[None])
     with_gt, with_ignored = overlaps.split([len(targets.boxes), len(ignored)], 1)
-    best, claimed = F.pad(with_gt * (found.labels[:, None] == targets.labels), (0, 1)).max(1)
+    own_class = (with_gt * (found.labels[:, None] == targets.labels)).numpy()
     unlabelled = regions_contain(targets.unlabelled, *points_to_angles(found.boxes[:, :3])).any(-1)
     outcomes = np.full((len(found), len(iou_thrs)), FALSE_POSITIVE, np.int8)
     for column, iou_thr in zip(outcomes.T, iou_thrs, strict=True):
         column[(unlabelled | (with_ignored > iou_thr).any(1)).numpy()] = IGNORED
-        close = np.flatnonzero((best > iou_thr).numpy())
-        column[close[np.unique(claimed.numpy()[close], return_index=True)[1]]] = TRUE_POSITIVE
+        column[claim_boxes(own_class, iou_thr) >= 0] = TRUE_POSITIVE
     return Matches(found.scores.numpy(), found.labels.numpy(), outcomes, targets.labels.numpy())
 
 

@@ -9,10 +9,11 @@ from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.structures import Detections, Targets
 from panoomni.metrics import depth, indoor, layout
+from panoomni.metrics.frames import Frame, make_frame
 from panoomni.metrics.matches import Matches, MatchResults
-from panoomni.plugin.samples import from_boxes_3d
+from panoomni.metrics.scored import ScoredBoxes
+from panoomni.plugin.metrics import unpack_sample
 
 
 def _means(results: Sequence[Mapping[str, float] | None]) -> dict[str, float]:
@@ -31,30 +32,32 @@ class PanoIndoorMetric(BaseMetric):
     ) -> None:
         super().__init__(collect_device, prefix)
         self.iou_thrs = list(iou_thr) if isinstance(iou_thr, Sequence) else [iou_thr]
-        self._frames: Sequence[Matches] = ()
+        self._matches: Sequence[Matches] = ()
+        self._frames: Sequence[Frame] = ()
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Judge each sample's predictions."""
         for sample in data_samples:
-            found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
-            boxes, true_boxes, ignored = (
-                from_boxes_3d(part["bboxes_3d"]).cpu() for part in (found, truth, sample["ignored_instances"])
-            )
-            detections = Detections(boxes, found["scores_3d"].cpu().float(), found["labels_3d"].cpu())
-            targets = Targets(true_boxes, truth["labels_3d"].cpu(), sample["unlabelled_regions"].cpu())
-            self.results.append(indoor.match_frame(detections, targets, ignored, self.iou_thrs))
+            found, targets, ignored, info = unpack_sample(sample)
+            matches = indoor.match_frame(found, targets, ignored, self.iou_thrs)
+            self.results.append((matches, make_frame(found, targets, ignored, info)))
 
-    def compute_metrics(self, results: Sequence[Matches]) -> dict[str, float]:
+    def compute_metrics(self, results: Sequence[tuple[Matches, Frame]]) -> dict[str, float]:
         """Score what `process` kept on every rank."""
-        classes, self._frames = self.dataset_meta["classes"], results
-        scores = indoor.evaluate(results, classes, self.iou_thrs)
+        classes = self.dataset_meta["classes"]
+        self._matches, self._frames = [one[0] for one in results], [one[1] for one in results]
+        scores = indoor.evaluate(self._matches, classes, self.iou_thrs)
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(results)} {kind}:\n{indoor.format_table(scores, classes, self.iou_thrs)}", "current")
         return scores
 
     def matches(self) -> MatchResults:
         """Those of the latest evaluation."""
-        return MatchResults("iou", self.iou_thrs, self.dataset_meta["classes"], self._frames)
+        return MatchResults("iou", self.iou_thrs, self.dataset_meta["classes"], self._matches)
+
+    def scored_boxes(self) -> ScoredBoxes:
+        """The boxes of the latest evaluation."""
+        return ScoredBoxes(self.dataset_meta["classes"], self._frames, iou_thrs=self.iou_thrs)
 
 
 @METRICS.register_module()

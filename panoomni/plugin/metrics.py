@@ -1,7 +1,7 @@
 """The metrics as mmengine evaluators."""
 
+import os
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,37 @@ from mmdet3d.registry import METRICS
 from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 from numpy.typing import NDArray
+from torch import Tensor
 
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.regions import regions_contain
-from panoomni.geometry.sphere import points_to_angles
-from panoomni.geometry.structures import Targets
+from panoomni.geometry.structures import Detections, Targets
 from panoomni.io.submission import Submitted, write_submission
 from panoomni.metrics.diagnostics import diagnose
+from panoomni.metrics.frames import Frame, FrameInfo, make_frame
 from panoomni.metrics.matches import MatchResults
-from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, match_frames, proposal_recall
+from panoomni.metrics.nuscenes import Protocol, format_table, proposal_recall, score_frames
+from panoomni.metrics.scored import ScoredBoxes
 from panoomni.models.omniact3d.matching import match
 from panoomni.plugin.samples import from_boxes_3d
+
+
+def unpack_sample(sample: Mapping[str, Any]) -> tuple[Detections, Targets, Tensor, FrameInfo]:
+    """A tested sample's predictions, ground truth and ignored boxes, on the CPU, as `make_frame` takes them."""
+    found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
+    boxes, true_boxes, ignored = (
+        from_boxes_3d(part["bboxes_3d"]).cpu() for part in (found, truth, sample["ignored_instances"])
+    )
+    camera, image = sample.get("erp_camera"), sample.get("img_path")
+    info = FrameInfo(
+        sample.get("token", ""),
+        sample.get("scene_group"),
+        os.path.abspath(image) if isinstance(image, str) else None,
+        (camera.lat_min_deg, camera.lat_max_deg) if camera else FrameInfo.lat_range_deg,
+        tuple(map(float, sample.get("ego_origin_m", FrameInfo.ego_origin_m))),
+        getattr(sample.get("stored_panorama"), "level_from_camera", None),
+    )
+    targets = Targets(true_boxes, truth["labels_3d"].cpu(), sample["unlabelled_regions"].cpu())
+    return Detections(boxes, found["scores_3d"].cpu().float(), found["labels_3d"].cpu()), targets, ignored, info
 
 
 def _proposed(sample: Mapping[str, Any]) -> NDArray[np.bool_] | None:
@@ -41,7 +61,7 @@ class PanoNuScenesMetric(BaseMetric):
         jsonfile_prefix: A folder for the predictions, as `results_nusc.json` in nuScenes' submission layout.
         format_only: Write that file and score nothing, for a split with no labels.
         diagnostics: Add the scores of `panoomni.metrics.diagnostics`.
-        **protocol: The fields of `Protocol`, such as `max_range_m` and `range_bands_m`.
+        **protocol: The fields of `Protocol`, such as `min_range_m`, `max_range_m` and `range_bands_m`.
     """
 
     default_prefix = "pano"
@@ -61,25 +81,15 @@ class PanoNuScenesMetric(BaseMetric):
         self.jsonfile_prefix, self.format_only, self.protocol = jsonfile_prefix, format_only, Protocol(**protocol)
         self.diagnostics = diagnostics
         self._frames: Sequence[Frame] = ()
-        self._diagnosed: dict[str, MatchResults] = {}
+        self._matches: dict[str, MatchResults] = {}
 
     def process(self, data_batch: object, data_samples: Sequence[Mapping[str, Any]]) -> None:
         """Keep each sample's predictions and labels."""
         for sample in data_samples:
-            found, truth = sample["pred_instances_3d"], sample["gt_instances_3d"]
-            parts = [
-                from_boxes_3d(part["bboxes_3d"]).cpu().double() for part in (found, truth, sample["ignored_instances"])
-            ]
-            excused = regions_contain(sample["unlabelled_regions"].cpu(), *points_to_angles(parts[0][:, :3])).any(-1)
-            # nuScenes measures its class ranges from the ego frame's origin.
-            origin_m = np.pad(sample.get("ego_origin_m", np.zeros(3)), (0, 4))
-            boxes, true_boxes, ignored_boxes = (part.numpy() - origin_m for part in parts)
-            scores, labels, true_labels = (
-                one.cpu().numpy() for one in (found["scores_3d"].double(), found["labels_3d"], truth["labels_3d"])
-            )
-            frame = Frame(boxes, scores, labels, true_boxes, true_labels, ignored_boxes, excused.numpy())
-            submitted = Submitted(sample["token"], parts[0].numpy(), scores, labels, sample.get("global_from_pano"))
-            unrefined = sample.get("unrefined_boxes", parts[0]).cpu().numpy() - origin_m
+            found, targets, ignored, info = unpack_sample(sample)
+            frame, boxes = make_frame(found, targets, ignored, info), found.boxes.double()
+            submitted = Submitted(info.token, boxes.numpy(), frame.scores, frame.labels, sample.get("global_from_pano"))
+            unrefined = sample.get("unrefined_boxes", boxes).cpu().numpy() - info.box_offset_m
             self.results.append(
                 {"frame": frame, "submitted": submitted, "proposed": _proposed(sample), "unrefined": unrefined}
             )
@@ -94,24 +104,25 @@ class PanoNuScenesMetric(BaseMetric):
             print_log(f"Predictions are in {path}", "current")
         if self.format_only:
             return {}
-        scores = evaluate(frames, classes, self.protocol)
+        scores, self._matches = score_frames(frames, classes, self.protocol)
         if all(result["proposed"] is not None for result in results):
             scores |= proposal_recall(frames, [result["proposed"] for result in results], classes, self.protocol)
         if self.diagnostics:
-            more, self._diagnosed = diagnose(frames, [one["unrefined"] for one in results], classes, self.protocol)
+            more, matches = diagnose(frames, [one["unrefined"] for one in results], classes, self.protocol)
             scores |= more
+            self._matches |= matches
         kind = "rendered panoramas" if self.dataset_meta.get("rendered") else "panoramas"
         print_log(f"On {len(frames)} {kind}:\n{format_table(scores, classes)}", "current")
         return scores
 
     def matches(self) -> MatchResults:
         """Those of the latest evaluation."""
-        return match_frames(self._frames, self.dataset_meta["classes"], self.protocol)
+        return self._matches["mAP"]
 
     def subset_matches(self) -> dict[str, MatchResults]:
         """Those behind its other mAPs, by their keys."""
-        match_band = partial(
-            match_frames, self._frames, self.dataset_meta["classes"], self.protocol, labelled_only=True
-        )
-        bands = {"{:g}-{:g}m/mAP".format(*band_m): match_band(band_m) for band_m in self.protocol.range_bands_m}
-        return {f"{self.prefix}/{key}": matches for key, matches in (bands | self._diagnosed).items()}
+        return {f"{self.prefix}/{key}": matches for key, matches in self._matches.items() if key != "mAP"}
+
+    def scored_boxes(self) -> ScoredBoxes:
+        """The boxes of the latest evaluation."""
+        return ScoredBoxes(self.dataset_meta["classes"], self._frames, self.protocol)

@@ -9,14 +9,17 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.logging import print_log
 
-from panoomni.io.reports import Report, describe_weights, write_report
+from panoomni.io.reports import REPORTED, Report, describe_weights, write_report
+from panoomni.io.run_logs import numbers_among
 from panoomni.models.model_file import SHIPPED
-from panoomni.plugin.datasets import REPORTED
 
 
 @HOOKS.register_module()
 class ReportHook(Hook):
-    """Writes the latest scores, with what they depend on, to `report_val.json` or `report_test.json`."""
+    """Writes the latest scores, with what they depend on, to `report_val.json` or `report_test.json`.
+
+    `PanoRunner` adds it to every run.
+    """
 
     _has_trained = False
     _weights: Mapping[str, Any] | None = None
@@ -47,11 +50,16 @@ class ReportHook(Hook):
         if not metrics:
             return
         dataset, model = getattr(runner, f"{loop}_dataloader").dataset, getattr(runner.model, "module", runner.model)
-        data = {"panoramas": len(dataset), **{key: dataset.metainfo.get(key) for key in REPORTED}}
-        matchers = [one for one in runner.test_evaluator.metrics if hasattr(one, "matches")] if loop == "test" else []
+        metainfo = getattr(dataset, "metainfo", {})
+        data = {"panoramas": len(dataset), **{key: metainfo.get(key) for key in REPORTED}}
+        if not data["info_file"] and getattr(dataset, "ann_file", None):  # a stock dataset
+            data["info_file"] = Path(dataset.ann_file).name
+        evaluators = runner.test_evaluator.metrics if loop == "test" else []
+        matchers = [one for one in evaluators if hasattr(one, "matches") and not getattr(one, "format_only", False)]
         path = Path(runner.work_dir, f"report_{loop}.json")
         matches = matchers[0].matches() if matchers else None
         subsets = matchers[0].subset_matches() if matchers and hasattr(matchers[0], "subset_matches") else {}
+        boxes = matchers[0].scored_boxes() if matchers and hasattr(matchers[0], "scored_boxes") else None
         depth_source = getattr(model, "depth_source", None)
-        write_report(path, Report(dict(metrics), data, depth_source, matches, subsets, self._weights))
+        write_report(path, Report(numbers_among(metrics), data, depth_source, matches, subsets, self._weights, boxes))
         print_log(f"The report is {path}", "current")

@@ -93,3 +93,25 @@ def test_what_cannot_be_compared_is_refused(tmp_path, capsys):
         assert main(["report", base, *map(str, arguments), "--out-dir", str(tmp_path / "out")]) == 1
         assert cause in capsys.readouterr().err
     assert not (tmp_path / "out").exists()
+
+
+def test_a_report_with_no_boxes_gives_its_nds_and_a_coarse_page(tmp_path, capsys):
+    metrics = {"pano/mAP": 0.4, "pano/mATE": 0.5, "pano/mASE": 0.2, "pano/mAOE": 1.5, "pano/NDS3": 3.3 / 8}
+    write_report(tmp_path / "a/report_test.json", Report(metrics, DATA, None, finding(40)))
+    assert main(["report", str(tmp_path / "a"), "--metrics", "pano/NDS", "--out-dir", str(tmp_path / "out")]) == 0
+    assert "| a | 1 | 0.330 |" in capsys.readouterr().out
+    assert "<th>not found<td>60<td>60.0<td>60.0" in (tmp_path / "out/errors.html").read_text(encoding="utf-8")
+
+
+def test_a_run_of_mmengines_own_runner_gives_what_it_logged_last(tmp_path, capsys):
+    def log(name, *lines):
+        (path := tmp_path / "stock" / name).parent.mkdir(parents=True)
+        path.write_text("\n".join(map(json.dumps, lines)))
+        return main(["report", str(tmp_path / "stock"), "--out-dir", str(tmp_path / "out")])
+
+    step = dict(lr=0.1, loss=2, step=1)
+    assert log("20260101_000000/vis_data/scalars.json", step, dict(accuracy=0.25, time=1, step=1), step) == 0
+    assert "| stock | 1 | 0.250 |\n" in (printed := capsys.readouterr().out) and "validation scores" in printed
+    assert log("20260102_000000/20260102_000000.json", dict(accuracy=0.5, data_time=1)) == 0
+    assert "| stock | 1 | 0.500 |\n" in capsys.readouterr().out
+    assert log("20260103_000000/vis_data/scalars.json", step) == 1  # that test was of other weights

@@ -13,27 +13,12 @@ from nuscenes.eval.detection.algo import accumulate, calc_ap, calc_tp
 from nuscenes.eval.detection.data_classes import DetectionBox
 from nuscenes.eval.detection.evaluate import DetectionEval
 from pyquaternion import Quaternion
+from random_boxes import CLASSES, random_frames
 
+from panoomni.errors import PanoOmniError
 from panoomni.io.submission import Submitted, write_submission
-from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, proposal_recall
-
-CLASSES = ("car", "pedestrian", "barrier", "bus")  # there are no true buses
-
-
-def random_frames(seed):
-    rng, frames = np.random.default_rng(seed), []
-    for _ in range(12):
-        count = rng.integers(0, 14)
-        truth = np.column_stack(
-            [rng.uniform(-12, 12, (count, 3)), rng.uniform(0.5, 4, (count, 3)), rng.uniform(-3, 3, count)]
-        )
-        true_labels = rng.integers(0, 3, count)
-        source = rng.integers(0, max(count, 1), rng.integers(0, 2 * count + 1))
-        boxes = truth[source] + rng.normal(size=(len(source), 7)) * [0.8, 0.8, 0.3, 0.1, 0.1, 0.1, 1.5]
-        labels = np.where(rng.random(len(source)) < 0.8, true_labels[source], rng.integers(0, 4, len(source)))
-        scores = rng.uniform(0.05, 1, len(source)).round(1 if seed % 2 else 9)  # odd seeds have ties
-        frames.append(Frame(boxes, scores, labels, truth, true_labels))
-    return frames
+from panoomni.metrics.frames import FrameInfo
+from panoomni.metrics.nuscenes import Frame, Protocol, evaluate, format_table, proposal_recall, score_frames
 
 
 def devkit_boxes(per_frame, classes=CLASSES):
@@ -122,6 +107,7 @@ def test_bands_and_the_range_limit_are_scored_apart():
         "0.000",
         "0.000",
         "0.000",
+        "0.800",
         "1.000",
     ]
 
@@ -157,3 +143,40 @@ def test_proposal_recall_counts_labels_within_range():
     frames, proposed = [frame([], [5, 20, 70]), frame([], [9])], [np.array([True, False, False]), np.array([True])]
     recall = proposal_recall(frames, proposed, ["car", "bus"], Protocol(50))
     assert recall == pytest.approx({"car_proposal_recall": 2 / 3, "bus_proposal_recall": 0})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nds_is_the_devkits_when_velocities_and_attributes_are_all_wrong(seed):
+    cfg, frames = config_factory("detection_cvpr_2019"), random_frames(seed)
+    classes = list(dict.fromkeys(["car", "traffic_cone", "barrier", *cfg.class_names]))
+    truth = devkit_boxes(((one.true_boxes, one.true_labels, -np.ones(len(one.true_labels))) for one in frames), classes)
+    for one in truth.all:
+        one.velocity, one.attribute_name = (5, 0), "vehicle.moving"
+    found = devkit_boxes(((one.boxes, one.labels, one.scores) for one in frames), classes)
+    devkit, _ = DetectionEval.evaluate(SimpleNamespace(cfg=cfg, gt_boxes=truth, pred_boxes=found, verbose=False))
+    assert evaluate(frames, classes, Protocol(map_weight=3))["NDS"] == pytest.approx(devkit.nd_score, abs=1e-6)
+    assert devkit.nd_score > devkit.mean_ap / 2 + 0.01
+
+
+@pytest.mark.parametrize("least", [2, dict(car=2)])
+def test_the_least_range_drops_labels_and_predictions_on_the_vehicle(least):
+    frames, protocol = [frame([-1, 10], [1.9, 10])], Protocol(50, [(0, 20)], min_range_m=least)
+    scores = evaluate(frames, ["car"], protocol)
+    assert (scores["car_count"], scores["mAP"], scores["0-20m/mAP"]) == pytest.approx((1, 1, 1))
+    assert proposal_recall(frames, [np.array([False, True])], ["car"], protocol) == {"car_proposal_recall": 1}
+    with pytest.raises(PanoOmniError, match="least range of car"):
+        evaluate(frames, ["car"], replace(protocol, max_range_m=2))
+
+
+def test_a_scene_group_scores_as_its_frames_do_alone():
+    groups = ["Urban", "Rural", None] * 4
+    frames = [
+        replace(one, info=FrameInfo(scene_group=name)) for one, name in zip(random_frames(1), groups, strict=True)
+    ]
+    scores, matches = score_frames(frames, CLASSES, Protocol())
+    assert list(matches) == ["mAP", "scene/Rural/mAP", "scene/Urban/mAP"]
+    alone = evaluate(frames[1::3], CLASSES[:3], Protocol())
+    for key in ("mAP", "NDS", "mATE"):
+        assert scores[f"scene/Rural/{key}"] == pytest.approx(alone[key]) != scores[key]
+    for key, one in matches.items():  # the scores have ties
+        assert one.mean_ap(np.ones(12, int)) == pytest.approx(scores[key])
