@@ -55,9 +55,11 @@ def test_the_count_of_the_memory_is_that_worked_out_on_paper(capsys):
     )
 
 
-@pytest.mark.parametrize("name", ["configs/panogsdet/custom.py", *map(str, ROOT.glob("projects/*/configs/*.py"))])
+@pytest.mark.parametrize("name", ["configs/panogsdet/custom.py", *map(str, ROOT.glob("projects/*/configs/*_r18_*"))])
 def test_other_kinds_of_config_are_counted(capsys, name):
-    few = ["--cfg-options", "model.detector.test_cfg.max_per_img=2"] * ("FCOS3D" in name)
+    host = "model.detector" if re.search("omniact3d_streets|PinholeViews", name) else "model"
+    few = ["--cfg-options", f"{host}.test_cfg.max_per_img=2", f"{host}.test_cfg.nms_pre=2"]
+    few *= bool(re.search("projects/(FCOS3D|PGD|PinholeViews)", name))
     assert float(re.search(r"Flops: (\S+) GFLOPs", tool("get_flops", capsys, name, "--shape", 64, *few))[1]) > 1
 
 

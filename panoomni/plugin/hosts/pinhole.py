@@ -157,6 +157,8 @@ class PinholeViews(Base3DDetector):
         return {**inputs, "imgs": inputs["imgs"].flatten(0, 1)}, views or None
 
     def _relabelled(self, found: InstanceData, sample: Det3DDataSample) -> InstanceData:
+        if not sample.classes:  # an image from no dataset keeps the host's labels
+            return found
         ours = found.labels_3d.new_tensor(self._dataset_labels(sample))
         if (found.labels_3d >= len(ours)).any():
             raise PanoOmniError(
