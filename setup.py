@@ -6,6 +6,11 @@ from pathlib import Path
 from setuptools import find_packages, setup
 
 ROOT = Path(__file__).parent
+# The projects that have code of their own, which a config names in `custom_imports`.
+PROJECTS = {
+    f"panoomni_{name.lower()}": f"projects/{name}/panoomni_{name.lower()}"
+    for name in ("ablations", "BEVDet", "DETR3D", "TR3D")
+}
 
 setup(
     name="panoomni",
@@ -15,17 +20,18 @@ setup(
     long_description_content_type="text/markdown",
     license="Apache-2.0",
     python_requires=">=3.10",
-    packages=[*find_packages(include=["panoomni", "panoomni.*"]), "panoomni.configs", "panoomni_ablations"],
-    package_dir={"panoomni.configs": "configs", "panoomni_ablations": "projects/ablations/panoomni_ablations"},
+    packages=[*find_packages(include=["panoomni", "panoomni.*"]), "panoomni.configs", *PROJECTS],
+    package_dir={"panoomni.configs": "configs", **PROJECTS},
     package_data={
         "panoomni": ["py.typed", "assets/*"],
         "panoomni.configs": ["**/*.py", "**/*.yml", "**/*.md"],
-        "panoomni_ablations": ["py.typed"],
+        **{name: ["py.typed"] for name in PROJECTS},
     },
     install_requires=[
         "av>=14.1",
         "defusedxml",
         "filelock",
+        "jinja2>=3",
         "mmengine>=0.10",
         "numpy>=1.23",
         "packaging",

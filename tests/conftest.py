@@ -31,7 +31,7 @@ def own_cache():
 def wheel(tmp_path_factory):
     """Built from a copy, so that nothing stale in build/ gets in."""
     root, folder = Path(__file__).parent.parent, tmp_path_factory.mktemp("wheel")
-    for name in ("panoomni", "configs", "projects/ablations"):
+    for name in ("panoomni", "configs", "projects"):
         shutil.copytree(root / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("setup.py", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(root / name, folder)

@@ -34,7 +34,7 @@ class CPUBfloat16Hook(Hook):
     Weights, losses and testing stay in float32. On any other device the hook does nothing.
 
     Args:
-        parts: The names of the parts, such as `backbone`. None of them may compute a coordinate, which would be rounded.
+        parts: The names of the parts, such as `backbone`. Their results keep only about three digits.
     """
 
     def __init__(self, parts: Sequence[str] = ("backbone", "neck")) -> None:
