@@ -29,8 +29,10 @@ from panoomni.plugin.detectors import StagedDetector
 from panoomni.plugin.from_labels import resolve_from_labels
 from panoomni.plugin.guards import ExampleGuard, FiniteGuard, SafeCheckpointHook
 from panoomni.plugin.hosts.unsupported import explain_pinhole_host
+from panoomni.plugin.logs import own_visualizer, shorten
 from panoomni.plugin.omniact3d import OmniAct3D
 from panoomni.plugin.parts import select_parts
+from panoomni.plugin.report import ReportHook
 from panoomni.plugin.resuming import adopt_checkpoints, planned_lengths, replay_schedule
 from panoomni.plugin.work_dirs import last_whole_checkpoint, new_earlier_folder, on_first_rank, set_aside, sole_use
 from panoomni.stack.cuda import driver_problem
@@ -95,7 +97,14 @@ class PanoRunner(Runner):
             os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
         super().set_randomness(seed, diff_rank_seed, deterministic)
 
-    def reproducibly(self) -> AbstractContextManager[Any]:
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        shorten(logger := super().build_logger(*args, **kwargs), Path(self._log_dir))
+        return logger
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        return super().build_visualizer(own_visualizer(visualizer) if isinstance(visualizer, dict) else visualizer)
+
+    def _reproducibly(self) -> AbstractContextManager[Any]:
         """Within this, a deterministic run on a GPU leaves to the CPU what torch would refuse."""
         return RefusedOnCPU() if self.deterministic and torch.cuda.is_available() else nullcontext()
 
@@ -115,7 +124,8 @@ class PanoRunner(Runner):
         hooks = {"checkpoint": {"type": "CheckpointHook", "interval": 1}, **(hooks or {})}
         if isinstance(hooks["checkpoint"], Mapping) and hooks["checkpoint"].get("type") == "CheckpointHook":
             hooks["checkpoint"] = {**hooks["checkpoint"], "type": SafeCheckpointHook}
-        super().register_default_hooks({"finite": FiniteGuard(), "examples": ExampleGuard(), **hooks})
+        own = {"finite": FiniteGuard(), "examples": ExampleGuard(), "report": ReportHook()}
+        super().register_default_hooks({**own, **hooks})
 
     def build_model(self, model: Any) -> nn.Module:
         """Build only the parts that this run's stage and checkpoint call for."""
@@ -154,7 +164,7 @@ class PanoRunner(Runner):
         self._load_from, self._resume = on_first_rank(self._make_room)
         self._prepare_backends()
         try:
-            with self.reproducibly():
+            with self._reproducibly():
                 return super().train()
         finally:
             self.weights_file = None
@@ -206,11 +216,11 @@ class PanoRunner(Runner):
             adopt_checkpoints(self.message_hub.runtime_info, Path(filename), Path(self.work_dir))
 
     def val(self) -> dict[str, float]:
-        with self._alone(), self.reproducibly():
+        with self._alone(), self._reproducibly():
             return super().val()
 
     def test(self) -> dict[str, float]:
-        with self._alone(), self.reproducibly():
+        with self._alone(), self._reproducibly():
             self._expect_images(self.test_dataloader)
             return super().test()
 

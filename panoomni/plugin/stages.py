@@ -1,19 +1,24 @@
 """Training in stages, each an ordinary mmengine run in a folder of its own."""
 
 import filecmp
+from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 from mmengine.device import get_device
+from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from torch import nn
 
 from panoomni.errors import PanoOmniError
+from panoomni.io.reports import read_report
 from panoomni.models.model_file import SUFFIX
 from panoomni.models.network import check_part
 from panoomni.plugin.checkpoints import load_whole, read_checkpoint
+from panoomni.plugin.logs import name_wandb_runs, stage_table
 from panoomni.plugin.resuming import bring_checkpoints, planned_lengths
 from panoomni.plugin.runner import PanoRunner
 from panoomni.plugin.work_dirs import (
@@ -33,6 +38,19 @@ def _same(first: Path, second: Path) -> bool:
     return first.exists() and second.exists() and filecmp.cmp(first, second, shallow=False)
 
 
+class _ValidateIfIdle(Hook):
+    """A run that resumes with no step left may have been killed before its last validation."""
+
+    priority = "LOWEST"
+
+    def before_train(self, runner: Any) -> None:
+        self.first_step = runner.iter
+
+    def after_train(self, runner: Any) -> None:
+        if runner.iter == self.first_step and runner.val_loop is not None:
+            runner.val_loop.run()
+
+
 @RUNNERS.register_module()
 class StagedRunner(PanoRunner):
     """Trains the parts named in the config's `stages` in the model's order, each from the one before's best.
@@ -44,6 +62,11 @@ class StagedRunner(PanoRunner):
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         return model.to(get_device())  # each stage builds and wraps its own
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        built = super().build_visualizer(visualizer)
+        built.add_config = lambda _: None  # it would open a run in each back end, beside or in place of the stages'
+        return built
 
     def _find_start(self) -> tuple[str | Path | None, bool]:
         return self._load_from, False  # each stage resumes in its own folder
@@ -68,12 +91,26 @@ class StagedRunner(PanoRunner):
         self._has_loaded, self.weights_file = True, str(result)
         if not names:
             self.logger.info("Nothing is left to resume. To go on, give a stage more epochs than it has had.")
+        if self.rank == 0:
+            done = [name for name in self.detector.part_names if (self._folder(name) / RESULT).exists()]
+            self.logger.info(f"What each stage handed on:\n{stage_table([self._outcome(name) for name in done])}")
         for_detect = f", and {result.with_suffix(SUFFIX)} for `panoomni detect`" if self.has_network else ""
         self.logger.info(f"Training is finished: {result}{for_detect}.")
         return self.model
 
     def _folder(self, name: str) -> Path:
         return Path(self.work_dir, name)
+
+    def _outcome(self, name: str) -> tuple[str, dict[str, Any], Mapping[str, float]]:
+        """A finished stage's checkpoint without its weights, and its validation scores if it has any."""
+        checkpoint, report = read_checkpoint(self._folder(name) / RESULT), self._folder(name) / "report_val.json"
+        notes = {key: checkpoint.get(key, {}) for key in ("meta", "message_hub")}
+        with suppress(PanoOmniError):  # it may not have been validated
+            if ((last := read_report(report)).weights or {}).get("step") == notes["meta"].get("iter"):
+                return name, notes, last.metrics
+        # A best checkpoint is saved just after its validation, and holds the scores.
+        logged = notes["message_hub"].get("log_scalars", {}) if any(report.parent.glob("best_*.pth")) else {}
+        return name, notes, {key[4:]: one.current() for key, one in logged.items() if key.startswith("val/")}
 
     @cached_property
     def _earlier(self) -> Path:
@@ -169,6 +206,7 @@ class StagedRunner(PanoRunner):
         cfg.merge_from_dict({"model.train_cfg.stage": name})
         cfg.runner_type, cfg.experiment_name = "PanoRunner", f"{self.experiment_name}_{name}"
         cfg.work_dir = str(self._folder(name))
+        name_wandb_runs(cfg, Path(self.work_dir).name, name)
         return cfg
 
     def _train_stage(self, name: str, start: str | Path | None, resume: bool) -> None:
@@ -176,12 +214,10 @@ class StagedRunner(PanoRunner):
         self.logger.info(f"Stage '{name}', {origin}")
         cfg = self._stage_config(name)
         cfg.load_from, cfg.resume = start and str(start), resume
-        steps_done = read_checkpoint(cfg.load_from)["meta"]["iter"] if resume else None
         runner = PanoRunner.from_cfg(cfg)
+        if resume:
+            runner.register_hook(_ValidateIfIdle())
         runner.train()
-        if runner.iter == steps_done and runner.val_loop is not None:
-            with runner.reproducibly():
-                runner.val_loop.run()  # no step was left, and the run may have been killed before its last validation
         on_first_rank(partial(self._hand_on, name, runner.message_hub))
 
     def _hand_on(self, name: str, hub: Any) -> None:
