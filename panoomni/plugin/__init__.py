@@ -32,6 +32,7 @@ from panoomni.plugin.transforms import (
     LoadERPMaps,
     PackERPInputs,
 )
+from panoomni.plugin.tta import ERPTTALoop
 from panoomni.plugin.visualizer import ERPVisualizer
 
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "ERPRandomRoll",
     "ERPRandomSoften",
     "ERPResize",
+    "ERPTTALoop",
     "ERPVisualizer",
     "LoadERPImage",
     "LoadERPMaps",

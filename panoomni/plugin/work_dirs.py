@@ -59,6 +59,14 @@ def last_whole_checkpoint(folder: Path) -> Path | None:
     return None
 
 
+def trained_weights(folder: Path) -> str:
+    """What the finished run in `folder` ended with: its stages' result, or else its best or its last checkpoint."""
+    best = [*folder.glob("best.pth")] or sorted(folder.glob("best_*.pth"))
+    if (path := best[0] if best else last_whole_checkpoint(folder)) is None:
+        raise PanoOmniError(f"The run in {folder} left no checkpoint there. Restore default_hooks.checkpoint.")
+    return str(path)
+
+
 def set_aside(paths: Iterable[Path], kept: Path, start: str | Path | None = None) -> str | Path | None:
     """Move files or folders into the folder `kept`. Returns where the file `start` then is."""
     for path in paths:
