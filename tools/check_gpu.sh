@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Every check that needs a GPU, in an active environment: check_gpu.sh [OUT_DIR]
-# A step that fails is reported, and the others go on. It has itself never run on a GPU.
+# A step that fails is reported, and the others go on. The script has not been run as a whole on a GPU.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 out=${1:-work_dirs/check_gpu}
@@ -18,12 +18,20 @@ data() { # the options that point a config at the rendered scenes
   for loader in train val test; do echo "${loader}_dataloader.dataset.data_root=$1"; done
 }
 
+step doctor panoomni doctor
 # The CUDA tests. They hold spconv, spconv-triton and gsplat to the torch path, in values and gradients.
 step tests python -m pytest tests/ops tests/models/test_panogsdet.py tests/plugin/test_panogsdet_training.py
 step operators tools/analysis_tools/benchmark_gaussians.py --device cuda:0
 step amp-omniact3d tools/train.py configs/omniact3d/quick.py --amp --work-dir "$out/omniact3d"
 step amp-panogsdet tools/dist_train.sh configs/panogsdet/quick.py "$(python -c 'import torch; print(torch.cuda.device_count())')" \
   --amp --work-dir "$out/panogsdet"
+
+for run in a b; do
+  step "deterministic-$run" tools/train.py configs/panogsdet/quick.py --work-dir "$out/deterministic-$run" \
+    --cfg-options randomness.deterministic=True train_cfg.max_epochs=1 model.cache=None
+done
+step deterministic python -c 'import sys; from safetensors.numpy import load_file
+a, b = map(load_file, sys.argv[1:]); sys.exit(any((a[k] != b[k]).any() for k in a))' "$out"/deterministic-{a,b}/best.safetensors
 
 step rooms panoomni convert rendered-rooms --layout structured3d --frames 16 8 8 --meshes built-in --out-dir "$out/rooms"
 step streets panoomni convert rendered-streets --layout spheriverse --frames 16 8 --meshes built-in --out-dir "$out/streets"
