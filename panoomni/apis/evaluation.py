@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -116,7 +117,7 @@ def _pair_frames(
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", " ", name.strip().casefold())
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).strip().casefold())
 
 
 def _label_names(names: Counter[str], categories: Sequence[str], info_file: Path, settings: Settings) -> dict[str, int]:
@@ -128,7 +129,7 @@ def _label_names(names: Counter[str], categories: Sequence[str], info_file: Path
             raise PanoOmniError(f"{info_file} has no class {name!r}. Choose from {', '.join(categories)}.")
     given = {name: renames.get(_plain(name), name) for name in names}
     own = {name: new if new in categories else spelt.get(_plain(new)) for name, new in given.items()}
-    unknown = [name for name in names if given[name] and own[name] is None]
+    unknown = [name for name in names if own[name] is None and _plain(name) not in renames]
     if unknown and (not settings.drop_unknown or len(unknown) == len(names)):
         raise PanoOmniError(
             f"The results have classes that {info_file} has not: {_some(unknown, 8)}. It has {', '.join(categories)}. "

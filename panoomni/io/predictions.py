@@ -211,7 +211,9 @@ def read_predictions(
         files = [
             file
             for file in sorted(folder.rglob("*"))
-            if file.suffix.lower() in (".json", ".jsonl") and not file.name.startswith(("._", "report_test."))
+            if file.suffix.lower() in (".json", ".jsonl")
+            and file.is_file()
+            and not file.name.startswith(("._", "report_test."))
         ]
     found = list(progress(one for file in files for one in _read_file(file)))
     if not found:

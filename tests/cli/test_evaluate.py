@@ -149,6 +149,7 @@ def rows(key, change):
             "'car' is called 'cyclist'",
             "--rename cyclist=car car=pedestrian pedestrian=cyclist",
         ),
+        (dict(classes=["ＣＡＲ", "", "cyclist"]), "has not: ''. It", None),  # noqa: RUF001
         (dict(posed=True), "in another frame or unit", None),
         (dict(edit=rows("translation", lambda p: [-p[1], p[0], p[2]])), "x right, y forward", None),
         (dict(edit=rows("translation", lambda p: [-p[1], -p[2], p[0]])), "a camera's axes", None),
