@@ -1,6 +1,9 @@
 """The baselines that are written in projects/: their geometry, and that they learn."""
 
 import math
+import os
+import shutil
+import subprocess
 from types import SimpleNamespace
 
 import panoomni_bevdet
@@ -142,3 +145,35 @@ def test_the_bfloat16_hook_rounds_its_parts_only_while_they_train(monkeypatch):
     assert torch.equal(model.neck(images), exact)
     with pytest.raises(PanoOmniError, match="no part 'backbone'"):
         CPUBfloat16Hook().before_train_epoch(runner)
+
+
+RECORDER = """#!/usr/bin/env bash
+echo "$@" >> calls
+case $1 in
+  train) [ -e "$5" ] || { mkdir -p "$5"; touch -t 200001010000 "$5/epoch_2.pth"; }
+    echo /moved/epoch_2.pth > "$5/last_checkpoint" ;;
+  test) [ -e "$3" ] && touch "$5/report_test.json" ;;
+esac
+"""
+
+
+def test_the_benchmark_script_names_real_configs_and_tests_only_new_weights(tmp_path):
+    tools = tmp_path / "tools/reproduce"
+    tools.mkdir(parents=True)
+    shutil.copy(ROOT / "tools/reproduce/benchmark.sh", tools)
+    for name, text in (("panoomni", RECORDER), ("render.sh", "#!/bin/sh")):
+        (tools / name).write_text(text)
+        (tools / name).chmod(0o755)
+
+    def calls(command):
+        return [words for words in map(str.split, (tmp_path / "calls").read_text().splitlines()) if words[0] == command]
+
+    env = dict(os.environ, PATH=f"{tools}{os.pathsep}{os.environ['PATH']}")
+    subprocess.run(tools / "benchmark.sh", env=env, check=True)
+    trained = {words[-1]: ROOT / words[1] for words in calls("train")}
+    assert len(trained) == len(calls("test")) == 10 and all(map(os.path.isfile, trained.values()))
+    assert [word for words in calls("report") for word in words if word in trained] == list(trained)
+    os.utime(tmp_path / "work_dirs/benchmark/tr3d/report_test.json", (0, 0))
+    subprocess.run(tools / "benchmark.sh", env=env, check=True)
+    assert [words[-1] for words in calls("test")[10:]] == ["work_dirs/benchmark/tr3d"]
+    assert subprocess.run([tools / "benchmark.sh", "parks"], env=env).returncode

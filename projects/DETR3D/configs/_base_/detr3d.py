@@ -10,7 +10,7 @@ model = dict(
         frozen_stages=1,
         out_indices=(1, 2, 3),
         norm_cfg=dict(type="BN", requires_grad=False),
-        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet101.tv_in1k"),
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet101.a1_in1k"),
     ),
     neck=dict(
         type="mmdet.FPN", in_channels=[512, 1024, 2048], out_channels=256, add_extra_convs="on_output", num_outs=4

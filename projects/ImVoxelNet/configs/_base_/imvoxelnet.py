@@ -12,7 +12,7 @@ model = dict(
         depth=50,
         frozen_stages=1,
         norm_cfg=dict(type="BN", requires_grad=False),
-        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet50.tv_in1k"),
+        init_cfg=dict(type="Pretrained", checkpoint="hf://timm/resnet50.a1_in1k"),
     ),
     neck=dict(type="mmdet.FPN", in_channels=[256, 512, 1024, 2048], out_channels=256, num_outs=4),
     neck_3d=dict(type="IndoorImVoxelNeck", in_channels=256, out_channels=128, n_blocks=[1, 1, 1]),
