@@ -65,7 +65,10 @@ def test_a_style_can_be_asked_for():
 
 def test_only_training_scenes_with_real_meshes_get_generated_furniture(monkeypatch, tmp_path):
     monkeypatch.setattr(library_module, "load_prepared", lambda file: block((1, 1, 1), (0, 0, 0.5), Material()))
-    library = Library({role: [Entry(f"{role}{n}", tmp_path) for n in range(16)] for role in ("desk", "car")})
+    library = Library(
+        {role: [Entry(f"{role}{n}", tmp_path, credit="CC0") for n in range(16)] for role in ("desk", "car")}
+    )
+    own = Library({"desk": [Entry(f"desk{n}", tmp_path) for n in range(4)]})
 
     def share(library, role, draws=10):
         rng = np.random.default_rng(0)
@@ -76,6 +79,7 @@ def test_only_training_scenes_with_real_meshes_get_generated_furniture(monkeypat
     assert 0.5 < share(library, "desk", 150) < 0.7
     assert share(library, "fridge") == 1
     assert share(library, "car") == 0
+    assert (share(own, "desk", 50), share(own, "fridge")) == (0, 1)
     for other in (replace(library, held_out=True), Library()):
         assert share(other, "desk") == share(other, "fridge") == 0
         monkeypatch.delitem(library_module.SHAPES, "wall_lamp", raising=False)

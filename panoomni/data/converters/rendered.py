@@ -51,10 +51,13 @@ def _library(kind: SceneKind, meshes: str | None, workers: int) -> tuple[Library
         return Library(), []
     library, skipped = load_library(Path(meshes or DEBIAN_LIBRARIES), kind.roles, workers)
     print(f"Using {sum(map(len, library.entries.values()))} meshes from {meshes or DEBIAN_LIBRARIES}.")
-    if lacking := [role for role in kind.roles if role in SHAPES and len(library.entries.get(role, ())) < 2]:
-        print(
-            f"Built-in shapes stand in where these have no mesh for training or for validation: {', '.join(lacking)}."
-        )
+    for split, side in (("training", library), ("validation", replace(library, held_out=True))):
+        lacking = [role for role in kind.roles if not any(entry.file for entry in side.choices(role))]
+        generated = [role for role in lacking if side.generated_share(role)]
+        built_in = [role for role in lacking if role in SHAPES and role not in generated]
+        for what, roles in (("Generated furniture stands", generated), ("Built-in shapes stand", built_in)):
+            if roles:
+                print(f"{what} in where these have no mesh for {split}: {', '.join(roles)}.")
     return library, skipped
 
 

@@ -35,6 +35,11 @@ class Entry:
     elevation_m: float = 0.0
     credit: str = ""
 
+    @property
+    def is_own(self) -> bool:
+        """Whether it is one of the user's mesh files. Every mesh from a .sh3f library has a credit."""
+        return self.file is not None and not self.credit
+
 
 @dataclass(frozen=True)
 class Prop:
@@ -72,11 +77,12 @@ class Library:
     def generated_share(self, role: str) -> float:
         """The share of draws for `role` that are generated furniture. It is larger where there are few meshes.
 
-        Held-out scenes, and those of built-in shapes alone, get none unless they have nothing else for the role.
+        Held-out scenes, and those of built-in shapes alone, get none unless they have nothing else for the role. Nor
+        does a role for which the user gave mesh files.
         """
         if role not in GENERATORS:
             return 0.0
-        if self.held_out or not self.entries:
+        if self.held_out or not self.entries or any(entry.is_own for entry in self.entries.get(role, ())):
             return float(not self.choices(role))
         return max(_GENERATED_SHARE, 1 - _SHARE_PER_MESH * len(_side(self.entries.get(role, ()), held_out=False)))
 
