@@ -19,11 +19,11 @@ from panoomni.data.render.library import Library
 from panoomni.data.render.rigs import RIGS
 from panoomni.data.render.roles import SHAPE_CLASSES
 from panoomni.data.render.shapes import scatter_shapes
+from panoomni.data.stored_panorama import StoredPanorama
 from panoomni.geometry.boxes import boxes_to_states
 from panoomni.geometry.regions import box_regions
 from panoomni.geometry.sphere import wrap_angle
 from panoomni.geometry.structures import Panorama, Targets
-from panoomni.io.images import read_rgb
 from panoomni.models.model_file import build_part
 from panoomni.models.omniact3d import Hypotheses, OmniAct3DNetwork
 
@@ -57,7 +57,7 @@ def labels_of(record):
 
 def colours_at(folder, record, points):
     """The RGB (..., 3) of a record's panorama in the directions of points (..., 3)."""
-    image = read_rgb(folder / record["images"]["CAM_ERP"]["img_path"])
+    image = StoredPanorama.of_record(record, folder).read()
     columns, rows = (record_camera(record).project(points) * torch.tensor(image.shape[1::-1])).long().unbind(-1)
     return image[rows, columns].astype(int)
 

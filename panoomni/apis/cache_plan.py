@@ -6,7 +6,7 @@ under that hash, so they are found even if the two environments decode a JPEG a 
 
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,17 +15,17 @@ from typing import Any
 import torch
 from tqdm import tqdm
 
+from panoomni.data.stored_panorama import StoredPanorama
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.structures import Panorama
-from panoomni.io.images import read_rgb
 from panoomni.models.frozen.cache import FeatureCache
 from panoomni.models.omniact3d.wilddet3d.checkout import WEIGHTS_VARIABLE
 from panoomni.models.omniact3d.wilddet3d.detector import CACHE_KIND, WildDet3D
 from panoomni.models.omniact3d.wilddet3d.weights import load_weights
 from panoomni.paths import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PLAN_AGAIN = "Run `panoomni cache plan` again."
 
 
@@ -42,12 +42,22 @@ class PlannedImage:
     mirrored: bool
     files_digest: str
     panorama_digest: str
+    # A plan of version 1 has neither of these, as its images are level.
+    lat_range_deg: Sequence[float] = (-90, 90)
+    level_from_camera: Sequence[Sequence[float]] | None = None
 
     @classmethod
-    def of(cls, panorama: Panorama, img_path: str, mask_path: str | None) -> "PlannedImage":
+    def of(
+        cls,
+        panorama: Panorama,
+        img_path: str,
+        mask_path: str | None,
+        level_from_camera: Sequence[Sequence[float]] | None = None,
+    ) -> "PlannedImage":
         """The recipe of `panorama`, which a dataset's pipeline made from these files."""
         image, mask = str(Path(img_path).resolve()), mask_path and str(Path(mask_path).resolve())
-        planned = cls(image, mask, False, _hash_files(image, mask), panorama.digest)
+        limits_deg = (panorama.camera.lat_min_deg, panorama.camera.lat_max_deg)
+        planned = cls(image, mask, False, _hash_files(image, mask), panorama.digest, limits_deg, level_from_camera)
         plain = planned.read()
         if torch.equal(plain, panorama.image):
             return planned
@@ -60,10 +70,10 @@ class PlannedImage:
 
     def read(self) -> torch.Tensor:
         """The image (3, H, W) uint8 RGB."""
-        rgb = read_rgb(self.img_path)
-        if self.mask_path:
-            rgb *= read_rgb(self.mask_path) > 0
-        image = torch.from_numpy(rgb).permute(2, 0, 1)
+        stored = StoredPanorama(
+            self.img_path, None, ERPCamera(*self.lat_range_deg), self.mask_path, self.level_from_camera
+        )
+        image = torch.from_numpy(stored.read()).permute(2, 0, 1)
         return image.flip(-1) if self.mirrored else image
 
 
@@ -85,7 +95,7 @@ def write_plan(path: Path, detector: Mapping[str, Any], cache: FeatureCache, ima
 def _read_plan(path: Path) -> tuple[WildDet3D, FeatureCache, list[PlannedImage]]:
     try:
         plan = json.loads(path.read_bytes())
-        if plan["format_version"] != FORMAT_VERSION:
+        if plan["format_version"] not in (1, FORMAT_VERSION):
             raise PanoOmniError(f"{path} is from another release. Install the same panoomni in both environments.")
         parts = (
             WildDet3D(**plan["detector"]),

@@ -38,7 +38,7 @@ def _image(dataset: Any, index: int) -> "PlannedImage":
 
     info, packed = dataset.get_data_info(index), dataset[index]
     panorama = Panorama(packed["inputs"]["img"].flip(0), packed["data_samples"].erp_camera)  # from BGR
-    return PlannedImage.of(panorama, info["img_path"], info["mask_path"])
+    return PlannedImage.of(panorama, info["img_path"], info["mask_path"], info.get("level_from_camera"))
 
 
 def _images(datasets: list[Any]) -> Iterator["PlannedImage"]:

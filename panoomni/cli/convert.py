@@ -24,6 +24,11 @@ def _add_lat_range(parser: argparse.ArgumentParser, default: str) -> None:
     parser.add_argument("--lat-range", nargs=2, type=float, metavar=("MIN_DEG", "MAX_DEG"), help=text)
 
 
+def _add_mask(parser: argparse.ArgumentParser, images: str = "the camera's images") -> None:
+    text = f"an image with the shape of {images} that is black on the vehicle, robot or tripod, and white elsewhere"
+    parser.add_argument("--mask", type=Path, metavar="FILE", help=text)
+
+
 def _add_rig_files(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--version", help="the folder of tables, such as v1.0-trainval (default: the only one)")
     text = "mmdet3d info files, each with train, val or test in its name (default: those in the root)"
@@ -83,6 +88,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     one.add_argument("--projection", choices=PROJECTIONS, help="default: their tags', or equirectangular")
     one.add_argument("--stereo", choices=LEFT_EYES, help="default: told from their tags or their halves")
     one.add_argument("--hfov", type=float, metavar="DEG", help="the width of images that do not go all the way round")
+    _add_mask(one)
 
     one = dataset("structured3d", "Structured3D's furnished panoramas")
     one.add_argument("--box-root", type=Path, metavar="DIR", help="the unpacked bbox archive, if it is apart")
@@ -98,14 +104,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
         )
         one.set_defaults(dataset=name)
         _add_rig_files(one)
+        _add_mask(one)
 
     one = dataset("nuscenes", "nuScenes, with its six cameras stitched")
     one.add_argument("--box-order", choices=["lwh", "wlh"], help="in old info files (default: told from the sizes)")
     _add_rig_files(one)
+    _add_mask(one, "the stitched panoramas")
 
     dataset("kitti", "KITTI, four frames to a panorama")
     one = dataset("jrdb", "JRDB's pedestrians")
     one.add_argument("--every", type=positive, default=1, metavar="N", help="keep one training frame in N")
+    _add_mask(one)
 
     for scenes in _LAYOUTS:
         _add_rendering(dataset(f"rendered-{scenes}", f"rendered {scenes}", "rendered"), scenes)

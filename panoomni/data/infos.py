@@ -11,7 +11,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.paths import atomic_write
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # only a file with a tilted image needs it; others are written as 1, which every release opens
 CAMERA_KEY = "CAM_ERP"
 RENDERED_MARK = "RENDERED.txt"  # at the root of a tree, it says that the images are rendered
 IGNORED = -1  # the label of an object that is neither required nor a false positive
@@ -31,6 +31,7 @@ def make_record(
     mask_path: str | None = None,
     unlabelled: Tensor | None = None,
     map_paths: Mapping[str, str] | None = None,
+    level_from_camera: Sequence[Sequence[float]] | None = None,
 ) -> Record:
     """One item of `data_list`, in plain Python types so that it opens under any numpy.
 
@@ -41,9 +42,10 @@ def make_record(
         camera: Its camera.
         boxes: (N, 7) boxes in the panorama frame, by their centre.
         labels: N class indices, or `IGNORED`.
-        mask_path: An image that is black where the panorama shows nothing.
+        mask_path: An image that is black where `img_path` shows nothing of the scene.
         unlabelled: (M, 4) regions that the dataset left unlabelled.
         map_paths: Any of `depth_path`, `semantic_path` and `instance_path`.
+        level_from_camera: If the image is tilted, the (3, 3) rotation from its own frame into the panorama frame.
 
     Returns:
         The record, without the `sample_idx` that `write_infos` adds.
@@ -56,6 +58,7 @@ def make_record(
         "lat_range_deg": [camera.lat_min_deg, camera.lat_max_deg],
         "camera_height_m": camera.height_m,
         **(map_paths or {}),
+        **({"level_from_camera": level_from_camera} if level_from_camera else {}),
     }
     return {
         "token": token,
@@ -78,11 +81,12 @@ def write_infos(
     path: Path, dataset: str, classes: Sequence[str], records: Sequence[Record], *, rendered: bool, **more: Any
 ) -> None:
     """Write an info file whole, or leave the one that is there. `more` goes into its `metainfo`."""
+    tilted = any("level_from_camera" in record["images"][CAMERA_KEY] for record in records)
     metainfo = {
         "dataset": dataset,
         "categories": {name: index for index, name in enumerate(classes)},
         "info_version": "1.1",
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSION if tilted else 1,
         "box_origin": [0.5, 0.5, 0.5],
         "rendered": rendered,
         **more,

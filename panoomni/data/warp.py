@@ -1,4 +1,4 @@
-"""Resampling pinhole, tilted and cylindrical images into level panoramas. Each result comes with its coverage."""
+"""Resampling pinhole and cylindrical images into level panoramas."""
 
 import math
 from collections.abc import Sequence
@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.sampling import cylinder_to_erp, resize, warp
-from panoomni.geometry.sphere import angles_to_rays
+from panoomni.geometry.sampling import cylinder_to_erp, resize
 
 Warped = tuple[NDArray[np.uint8], NDArray[np.bool_]]
 _STITCH_RANGE_M = 15.0
@@ -54,28 +53,6 @@ def warp_to_sphere(images: Sequence[PinholeImage], camera: ERPCamera, size_px: t
         samples = F.grid_sample(source[None], grid[seen][None, None], padding_mode="border", align_corners=False)
         canvas[seen], best[seen] = samples[0, :, 0].T, local[..., 2][seen]
     return canvas.round().byte().numpy(), (best > 0).numpy()
-
-
-def level_panorama(rgb: NDArray[np.uint8], camera: ERPCamera, level_from_camera: Tensor) -> Warped:
-    """Resample a tilted camera's panorama as a level camera would have taken it.
-
-    Unlike `Placement.level`, it keeps the latitudes and the size, so that all of a rig's frames have the same.
-
-    Args:
-        rgb: (H, W, 3) the tilted panorama.
-        camera: Its latitude limits.
-        level_from_camera: (3, 3) the rotation from the camera's frame to the panorama frame.
-
-    Returns:
-        The level panorama (H, W, 3), and booleans (H, W) that say where it shows something.
-    """
-
-    def locate(uv: Tensor) -> Tensor:
-        return camera.project(angles_to_rays(*camera.uv_to_angles(uv)) @ level_from_camera.float())
-
-    source = F.pad(torch.from_numpy(rgb), (0, 1), value=1).permute(2, 0, 1)  # the fourth channel is the coverage
-    levelled = warp(source, (rgb.shape[0], rgb.shape[1]), locate, blend=True)
-    return levelled[:3].permute(1, 2, 0).numpy(), levelled[3].bool().numpy()
 
 
 def unroll_cylinder(rgb: NDArray[np.uint8], focal_px: float, horizon_px: float) -> tuple[NDArray[np.uint8], ERPCamera]:

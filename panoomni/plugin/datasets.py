@@ -16,11 +16,12 @@ from panoomni.data.converters.panoramic_rig import Source
 from panoomni.data.infos import CAMERA_KEY, IGNORED, Record, read_infos, record_camera
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.room_layout import RoomLayout
+from panoomni.io.reports import describe_data
 from panoomni.plugin.samples import to_lidar_boxes
+from panoomni.plugin.transforms import keeps_the_scene
 from panoomni.viz.style import PALETTE
 
 _DROPPED = -2
-REPORTED = ("dataset", "info_file", "split", "rendered", "lighting", "min_pixels")
 _PATH_KEYS = ("img_path", "mask_path", "depth_path", "semantic_path")
 
 
@@ -64,9 +65,7 @@ class ERPDataset(BaseDataset):
         classes = tuple(self._metainfo.get("classes") or sorted(categories, key=categories.get))
         if unknown := [name for name in classes if name not in (*categories, *self.absent_classes)]:
             raise PanoOmniError(f"{self.ann_file} has no class {unknown[0]}. Choose from {', '.join(categories)}.")
-        path = Path(self.ann_file)
-        known = {**metainfo, "info_file": path.name, "split": path.stem.rpartition("_infos_")[2]}
-        self._metainfo.update({key: known.get(key) for key in REPORTED}, classes=classes)
+        self._metainfo.update(describe_data(metainfo, Path(self.ann_file)), classes=classes)
         self._map_units = {
             "depth_unit_m": metainfo.get("depth_unit_m", 0.001),
             "semantic_ids": [metainfo["semantic_ids"].get(name, 0) for name in classes]
@@ -88,11 +87,12 @@ class ERPDataset(BaseDataset):
         return {
             "token": record["token"],
             **{key: str(folder / image[key]) if image.get(key) else None for key in _PATH_KEYS},
-            **{key: record[key] for key in ("ego_origin_m", "global_from_pano") if key in record},
+            **{key: record[key] for key in ("ego_origin_m", "global_from_pano", "scene_group") if key in record},
             **self._map_units,
             "room_layout": record.get("room"),
             "ori_shape": (image["height"], image["width"]),
             "erp_camera": record_camera(record),
+            "level_from_camera": image.get("level_from_camera"),
             "classes": self._metainfo["classes"],
             "gt_bboxes_3d": boxes[labels >= 0],
             "gt_labels_3d": labels[labels >= 0],
@@ -106,6 +106,7 @@ class ERPDataset(BaseDataset):
         for key in ("gt_bboxes_3d", "ignored_bboxes_3d"):
             sample[key] = to_lidar_boxes(torch.from_numpy(sample[key]))
         sample["room_layout"] = sample["room_layout"] and RoomLayout.from_json(sample["room_layout"])
+        sample["shows_stored_scene"] = keeps_the_scene(self.pipeline.transforms)
         return self.pipeline(sample)
 
 
@@ -133,7 +134,7 @@ class _PanoramicRigDataset(ERPDataset):
         super().__init__(**kwargs)
 
     def check_metainfo(self, metainfo: Mapping[str, Any]) -> None:
-        if self.source is not None and metainfo.get("source") != Source(**self.source).as_json():
+        if self.source is not None and not Source(**self.source).agrees_with(metainfo.get("source")):
             raise PanoOmniError(
                 f"{self.ann_file} was converted with another `source` than this config has. Convert it again with "
                 f"`tools/create_data.py {self.name} --root-path FOLDER --config CONFIG`."

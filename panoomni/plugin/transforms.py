@@ -14,15 +14,17 @@ from mmdet3d.structures import Det3DDataSample, LiDARInstance3DBoxes, get_box_ty
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from panoomni.data.stored_panorama import StoredPanorama
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import mirror_boxes, turn_boxes
 from panoomni.geometry.regions import turn_regions
 from panoomni.geometry.structures import UNLABELLED
-from panoomni.io.images import read_map, read_rgb
+from panoomni.io.images import read_map
 from panoomni.models.frozen.cache import ROLL_STEPS
 
 Sample = dict[str, Any]
 _PICTURES = ("img", "depth_map", "semantic_map", "nyu40_map")
+_PROVENANCE = ("stored_panorama", "mirrored", "shows_stored_scene")
 
 
 def _variant(sample: Sample) -> int:
@@ -41,23 +43,14 @@ def _move_labels(sample: Sample, boxes: Callable[[Tensor], Tensor], regions: Cal
 
 @TRANSFORMS.register_module()
 class LoadERPImage(BaseTransform):
-    """Reads `img_path` as `panoomni detect` does, and makes it pure black wherever `mask_path` is."""
+    """Reads `img_path` as `panoomni detect` does, makes it black wherever `mask_path` is, and levels it if need be."""
 
     def transform(self, results: Sample) -> Sample:
-        def read(path: str) -> Any:
-            image = read_rgb(path)
-            if image.shape[:2] != tuple(results["ori_shape"]):
-                height, width = results["ori_shape"]
-                raise PanoOmniError(
-                    f"{path} is {image.shape[1]} x {image.shape[0]}, but the info file says {width} x {height}. "
-                    "Convert the dataset again."
-                )
-            return image
-
-        image = cv2.cvtColor(read(results["img_path"]), cv2.COLOR_RGB2BGR)
-        if results["mask_path"]:
-            image *= read(results["mask_path"]) > 0
-        results.update(img=image, img_shape=image.shape[:2], roll_px=0)
+        files = (results["img_path"], results["ori_shape"], results["erp_camera"], results["mask_path"])
+        stored = StoredPanorama(*files, results.get("level_from_camera"))
+        image = stored.read()
+        cv2.cvtColor(image, cv2.COLOR_RGB2BGR, image)
+        results.update(img=image, img_shape=image.shape[:2], roll_px=0, mirrored=False, stored_panorama=stored)
         return results
 
 
@@ -127,6 +120,7 @@ class ERPRandomMirror(BaseTransform):
             if layout := results.get("room_layout"):
                 results["room_layout"] = layout.mirrored()
             results["roll_px"] = -results["roll_px"] % results["img"].shape[1]
+            results["mirrored"] = not results.get("mirrored")
         return results
 
 
@@ -254,9 +248,14 @@ class PackERPInputs(BaseTransform):
         self.box_type, self.box_mode = get_box_type(box_type_3d)
 
     def transform(self, results: Sample) -> Sample:
+        if results.get("level_from_camera") and "stored_panorama" not in results:
+            raise PanoOmniError(
+                f"{results['img_path']} is tilted against its boxes, and was not levelled. Load it with LoadERPImage."
+            )
         sample = Det3DDataSample(metainfo={key: results[key] for key in self.META_KEYS})
-        optional = ("ego_origin_m", "global_from_pano", "room_layout")
+        optional = ("ego_origin_m", "global_from_pano", "room_layout", "scene_group")
         sample.set_metainfo({key: results[key] for key in optional if key in results})
+        sample.set_metainfo({key: results[key] for key in _PROVENANCE if key in results})
         sample.set_data({f"gt_{key}": torch.from_numpy(results[key]) for key in _PICTURES[1:] if key in results})
         sample.set_metainfo({"box_type_3d": self.box_type, "box_mode_3d": self.box_mode})
         labels = torch.from_numpy(results["gt_labels_3d"])
@@ -268,3 +267,13 @@ class PackERPInputs(BaseTransform):
         if "full_img" in results:
             sample.full_img = _channels_first(results["full_img"])
         return {"inputs": {"img": _channels_first(results["img"])}, "data_samples": sample}
+
+
+def keeps_the_scene(steps: Sequence[object]) -> bool:
+    """Whether a whole pipeline does nothing to an image but roll it, mirror it and jitter its colours.
+
+    What a 2D detector finds in the stored panorama then holds for every draw. A subclass may do anything.
+    """
+    kinds = [type(step) for step in steps]
+    harmless = {LoadERPMaps, ERPColourJitter, ERPRandomMirror, ERPRandomRoll}
+    return kinds[:1] == [LoadERPImage] and kinds[-1] is PackERPInputs and harmless.issuperset(kinds[1:-1])

@@ -46,7 +46,11 @@ class ERPVisualizer(Visualizer):
             kept, boxes = found.scores_3d >= pred_score_thr, from_boxes_3d(found.bboxes_3d)
             scores, labels, fronts = found.scores_3d[kept], found.labels_3d[kept], data_sample.get("has_fronts", True)
             marks += detection_marks(boxes[kept], scores, labels, data_sample.classes, fronts)
-        figure = draw_figure(data_input["img"], data_sample.erp_camera, marks)
+        image, stored = data_input["img"], data_sample.get("stored_panorama")
+        unmoved = stored and not (data_sample.roll_px or data_sample.mirrored)
+        if unmoved and (stored.mask_path or stored.level_from_camera):
+            image = stored.read()  # mmdet3d's hook has read the bare file
+        figure = draw_figure(image, data_sample.erp_camera, marks)
         if show:
             self.show(np.asarray(figure), win_name=name, wait_time=wait_time)
         if out_file:

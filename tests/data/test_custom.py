@@ -9,7 +9,9 @@ from PIL import Image
 
 from panoomni.data.class_sizes import measure_classes
 from panoomni.data.infos import read_infos, record_camera
+from panoomni.data.stored_panorama import StoredPanorama
 from panoomni.geometry.placement import Placement
+from panoomni.io.capture import Capture
 from panoomni.io.images import read_rgb
 from panoomni.io.photos import read_photo
 from panoomni.paths import SAMPLE_PANORAMA
@@ -207,6 +209,18 @@ def test_training_gets_the_panorama_that_detect_gets(root, tmp_path, room, form)
     assert camera == photo.panorama.camera and np.abs(pixels - photo.rgb).mean() < 2
     assert np.abs(pixels - wanted)[:, 256:768].mean() < 6
     assert np.flatnonzero(mask.any(0)).tolist() == [*range(256, 768)] if form == "crop tags" else mask is None
+
+
+@pytest.mark.parametrize("pitch_deg", [0, 15])
+def test_a_mask_hides_in_training_what_it_hides_in_detect(root, tmp_path, room, capsys, pitch_deg):
+    out, mask = tmp_path / "out", root / "body.png"
+    assert convert_one(root, out, tilted(room, pitch_deg), f"{pitch_deg},0") == 0
+    Image.fromarray(np.indices((128, 256))[0] < 96).save(mask)
+    (record,) = convert("custom", out, "--root-path", root, "--mask", mask)["train"]
+    shown = StoredPanorama.of_record(record, out).read()
+    wanted = read_photo(root / "a.jpg", Capture(pitch_deg=pitch_deg, roll_deg=0, mask=mask)).rgb
+    assert np.abs(shown.astype(int) - wanted).mean() < 2 and (shown.any(-1) != wanted.any(-1)).mean() < 0.005
+    assert not shown[-60:].any() and "body.png" not in capsys.readouterr().out
 
 
 def test_a_tilt_that_only_the_pixels_show_is_asked_for(root, tmp_path, room, capsys):

@@ -54,6 +54,14 @@ def test_the_cylinder_becomes_equirectangular(tmp_path, capsys):
     assert "damaged.json cannot be read" in capsys.readouterr().out
 
 
+def test_a_mask_is_unrolled_with_its_image(tmp_path):
+    write_sequence(tmp_path, "walk", [[person(1, 3, 1, 0.5)]])
+    row = round(HORIZON_PX - FOCAL_PX * POINTS[2, 2] / math.hypot(*POINTS[2, :2]))
+    Image.fromarray(np.abs(np.indices((480, 3760))[0] - row) > 3).save(tmp_path / "body.png")
+    (record,) = convert("jrdb", tmp_path / "out", "--root-path", tmp_path, "--mask", tmp_path / "body.png")["train"]
+    assert (colours_at(tmp_path / "out", record, torch.from_numpy(POINTS))[:, 0] > 0).tolist() == [True, True, False]
+
+
 @pytest.mark.parametrize("sign", [1, -1])
 def test_people_head_the_way_that_they_walk(tmp_path, sign):
     yaws = np.linspace(-3, 3, 120)

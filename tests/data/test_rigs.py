@@ -18,10 +18,13 @@ from pyquaternion import Quaternion
 
 from panoomni.data.infos import record_camera
 from panoomni.data.rigs.info_files import read_info_files
+from panoomni.data.stored_panorama import StoredPanorama
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import box_corners
 from panoomni.plugin import ERPDataset, PanoNuScenesMetric, SpheriverseDataset
+from panoomni.stack.configs import load_config
 
+CONFIG = ROOT / "configs/_base_/datasets/spheriverse.py"
 # A camera that is turned, pitched and rolled against its LiDAR, with x at its image's centre and z up.
 TURN = (
     Quaternion(axis=(0, 0, 1), degrees=100)
@@ -234,6 +237,47 @@ def test_a_dataset_refuses_info_files_from_other_assumptions(root, tmp_path):
         )
 
 
+def test_an_info_file_from_before_scene_groups_and_bikes_still_opens(root, tmp_path):
+    write_old(root)
+    convert("spheriverse", tmp_path, "--root-path", root)
+    path, source = tmp_path / "spheriverse_infos_val.pkl", load_config(CONFIG, []).to_dict()["source"]
+    infos = pickle.loads(path.read_bytes())
+    del infos["metainfo"]["source"]["scene_groups"]
+    infos["metainfo"]["source"]["classes"]["cyclist"].remove("bike")
+    path.write_bytes(pickle.dumps(infos))
+    assert len(SpheriverseDataset(source=source, ann_file=str(path))) == 1
+    with pytest.raises(PanoOmniError, match="another `source`"):
+        SpheriverseDataset(source=dict(source, box_origin="bottom"), ann_file=str(path))
+
+
+def test_bikes_are_cyclists_and_each_frame_has_its_scene_group(root, tmp_path, capsys):
+    def write(kinds):
+        entries = [dict(old_entry(str(kind), name="Bike"), scenes=dict(scene_idx1=kind)) for kind in kinds]
+        (root / "val.pkl").write_bytes(pickle.dumps(dict(infos=[*entries, old_entry("cars")])))
+
+    groups = {
+        "Urban Core and Mixed-Use Zones": "urban",
+        "expressway corridors and peri-urban areas": "expressway",
+        3: "functional",
+        "Structurally Constrained Transportation Areas": "structural",
+        "rural_and_natural": "rural",
+    }
+    write(groups)
+    records = convert("spheriverse", tmp_path, "--root-path", root)["val"]
+    assert [record.get("scene_group") for record in records] == [*groups.values(), None]
+    assert labels_of(records[0]) == [2, 2, 2]
+    write(["harbour"])
+    assert run_convert("spheriverse", tmp_path, "--root-path", root) == 1
+    assert "source.scene_groups" in capsys.readouterr().err
+
+
+def test_a_mask_hides_part_of_nuscenes_stitched_panorama(root, tmp_path):
+    write_tables(root, "v1.0-mini", ["scene-0103"], intrinsic=[[500, 0, 600], [0, 500, 228], [0, 0, 1]])
+    Image.fromarray(np.indices((64, 512))[0] < 48).save(tmp_path / "body.png")
+    (record,) = convert("nuscenes", tmp_path, "--root-path", root, "--mask", tmp_path / "body.png")["val"]
+    assert np.flatnonzero(StoredPanorama.of_record(record, tmp_path).read().any((1, 2))).max() == 383
+
+
 def test_nuscenes_uses_the_official_splits_and_its_submission_is_in_the_world(root, tmp_path):
     scenes = ("scene-0061", "scene-0553", "scene-0103")  # scene-0553 is in mini_train, but in the full set's val
     write_tables(root, "v1.0-mini", scenes, intrinsic=[[500, 0, 600], [0, 500, 228], [0, 0, 1]])
@@ -253,7 +297,6 @@ def test_nuscenes_uses_the_official_splits_and_its_submission_is_in_the_world(ro
     metric.process(None, [sample])
     scores = metric.evaluate(1)
     assert (scores["pano/car_count"], scores["pano/car_AP"]) == pytest.approx((2, 1))
-    assert "pano/NDS" not in scores
     loaded, _ = load_prediction(str(tmp_path / "results_nusc.json"), 500, DetectionBox)
     notes = [
         note

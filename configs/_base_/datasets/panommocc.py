@@ -7,7 +7,7 @@ source = dict(
     classes=dict(
         vehicle=["vehicle", "car", "van", "truck", "bus"],
         pedestrian=["pedestrian", "person"],
-        cyclist=["cyclist", "rider"],
+        cyclist=["cyclist", "rider", "bike"],
     ),
     other_classes=[],  # names in the files to leave out
     lat_range_deg=None,  # of the images' bottom and top edges; not published

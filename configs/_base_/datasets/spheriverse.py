@@ -7,7 +7,7 @@ source = dict(
     classes=dict(
         vehicle=["vehicle", "car", "van", "truck", "bus"],
         pedestrian=["pedestrian", "person"],
-        cyclist=["cyclist", "rider"],
+        cyclist=["cyclist", "rider", "bike"],
     ),
     other_classes=[],  # names in the files to leave out
     lat_range_deg=(-46.7, 90),  # of the images' bottom and top edges; from its paper
@@ -17,12 +17,21 @@ source = dict(
     translation_unit=None,  # of the calibration: "m" or "mm"
     box_order=None,  # in old info files: "lwh" for (l, w, h, yaw), or "wlh" for (w, l, h, -yaw - pi/2)
     box_origin="middle",  # or "bottom". Assumed, as in nuScenes
+    # The paper's five groups of scenes, each with the words in a frame's `scene_idx1` that count as it.
+    scene_groups=dict(
+        urban=["urban", "1"],
+        expressway=["expressway", "2"],
+        functional=["functional", "3"],
+        structural=["structural", "structurally", "4"],
+        rural=["rural", "5"],
+    ),
 )
 class_names = list(source["classes"])
 dataset = dict(type="SpheriverseDataset", data_root="data/spheriverse", source=source)
-train_dataloader = dict(dataset=dict(dataset, ann_file="spheriverse_infos_train.pkl"))
-val_dataloader = dict(dataset=dict(dataset, ann_file="spheriverse_infos_val.pkl"))
-test_dataloader = dict(dataset=dict(dataset, ann_file="spheriverse_infos_val.pkl"))
+# Six workers keep up with a GPU on its 5188 x 1970 images; docs/datasets.md has the figures.
+train_dataloader = dict(num_workers=6, dataset=dict(dataset, ann_file="spheriverse_infos_train.pkl"))
+val_dataloader = dict(num_workers=6, dataset=dict(dataset, ann_file="spheriverse_infos_val.pkl"))
+test_dataloader = dict(num_workers=6, dataset=dict(dataset, ann_file="spheriverse_infos_val.pkl"))
 del dataset
 
 # The ranges are assumed.

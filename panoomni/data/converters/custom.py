@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from panoomni.data.box_origin import Boxes, shown_origin
+from panoomni.data.converters.body_mask import BodyMask, mask_metainfo
 from panoomni.data.converters.custom_table import BOX_COLUMNS, BOXES
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.photo_job import PhotoJob
@@ -149,13 +150,15 @@ def convert(
     projection: str | None = None,
     stereo: str | None = None,
     hfov: float | None = None,
+    mask: Path | None = None,
 ) -> None:
     """Convert the panoramas under `root` that the table `labels` lists.
 
     `camera_height`, in metres, is for those that give none. `box_origin` says whether z is a box's "middle" or its
     "bottom". Without it, z is the centre, and boxes that show otherwise are refused. `Capture` describes the rest.
     """
-    labels, images = labels or _find_table(root), images_in(root, target.folder / "levelled")
+    body, not_inputs = BodyMask.of(mask) if mask else None, [target.folder / "levelled", *filter(None, [mask])]
+    labels, images = labels or _find_table(root), images_in(root, *not_inputs)
     groups = _group_by_image(BOXES.read(labels), root, images)
     objects = {path: _objects(rows) for path, rows in groups.items()}
     counts = Counter(name for members in objects.values() for name, _ in members)
@@ -171,7 +174,7 @@ def convert(
             boxes[:, 2] += boxes[:, 5] / 2
         indices = [classes.index(name) for name, _ in objects[path]]
         token = Path(os.path.relpath(path, root)).as_posix()
-        splits[split].append(PhotoJob(token, path, capture, boxes, indices))
+        splits[split].append(PhotoJob(token, path, capture, boxes, indices, body))
     if box_origin is None:
         _check_origin(((job.boxes, job.capture.camera_height_m) for jobs in splits.values() for job in jobs), labels)
     unlisted = [
@@ -180,4 +183,5 @@ def convert(
         if path not in groups
     ]
     print("Classes: " + ", ".join(f"{name} ({counts[name]})" for name in classes))
-    convert_splits(target, "custom", classes, splits, rendered=(root / RENDERED_MARK).exists(), skipped=unlisted)
+    rendered = (root / RENDERED_MARK).exists()
+    convert_splits(target, "custom", classes, splits, rendered=rendered, skipped=unlisted, **mask_metainfo(body))

@@ -100,7 +100,8 @@ def _belongs_with(earlier: Path, new: Sequence[Path]) -> bool:
     """Whether an info file has the classes and settings of the new ones, and none of their frames."""
     old, *fresh = (pickle.loads(path.read_bytes()) for path in (earlier, *new))
     tokens = {record["token"] for infos in fresh for record in infos["data_list"]}
-    return old["metainfo"] == fresh[0]["metainfo"] and tokens.isdisjoint(one["token"] for one in old["data_list"])
+    same = {**old["metainfo"], "format_version": None} == {**fresh[0]["metainfo"], "format_version": None}
+    return same and tokens.isdisjoint(one["token"] for one in old["data_list"])
 
 
 def _replace_infos(target: Target, writers: Mapping[str, Callable[[Path], None]], in_parts: bool) -> None:

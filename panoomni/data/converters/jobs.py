@@ -57,6 +57,13 @@ class Store:
         self.written.append(path)
         return path
 
+    def share(self, path: str, pixels: NDArray[Any]) -> str:
+        """`put` an image that many jobs use and that `path` identifies, unless one of them already has."""
+        if not (self.folder / path).exists():
+            write_image(self.folder / path, pixels)
+        self.written.append(path)
+        return path
+
     def refer(self, path: Path) -> str:
         """The record's path for a source file that is used where it lies."""
         path, folder = path.parent.resolve() / path.name, self.folder.resolve()

@@ -11,12 +11,14 @@ import numpy as np
 import torch
 import yaml
 
+from panoomni.data.converters.body_mask import BodyMask, mask_metainfo
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.infos import IGNORED, make_record
 from panoomni.data.rigs.frames import MALFORMED, Floats, height_above_m
 from panoomni.data.warp import unroll_cylinder
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.sampling import cylinder_to_erp
 from panoomni.io.images import read_rgb
 
 CLASSES = ("pedestrian",)
@@ -47,6 +49,7 @@ class _Job(Job):
     people: tuple[str, ...] = ()
     yaw_sign: int = -1
     camera_height_m: float | None = None
+    mask: BodyMask | None = None
 
     @property
     def sources(self) -> tuple[Path]:
@@ -62,7 +65,12 @@ class _Job(Job):
             replace(camera, height_m=self.camera_height_m),
         )
         img_path = store.save("panoramas", self.token, ".jpg", rgb)
-        record = make_record(self.token, img_path, (rgb.shape[0], rgb.shape[1]), camera, boxes, self.labels)
+        size_px, mask_path = (rgb.shape[0], rgb.shape[1]), None
+        if self.mask:
+            kept = torch.from_numpy(self.mask.kept(SIZE_PX, self.path))[None].byte()
+            unrolled = cylinder_to_erp(kept, camera, size_px[0], blend=False)[0].bool().numpy()
+            mask_path = store.save("masks", self.token, ".png", unrolled)
+        record = make_record(self.token, img_path, size_px, camera, boxes, self.labels, mask_path=mask_path)
         return Outcome(record, counts={f"boxes ignored: under {MIN_POINTS} LiDAR points": self.labels.count(IGNORED)})
 
 
@@ -119,8 +127,13 @@ def _yaw_sign(sequences: Iterable[list[_Job]]) -> int:
     return sign
 
 
-def convert(target: Target, root: Path, every: int = 1) -> None:
-    """Convert the JRDB tree at `root`, keeping one training frame in `every`."""
+def convert(target: Target, root: Path, every: int = 1, mask: Path | None = None) -> None:
+    """Convert the JRDB tree at `root`, keeping one training frame in `every`.
+
+    `mask` is an image that is black on the robot's body, where JRDB's stitched images show it.
+    """
+    if body := BodyMask.of(mask) if mask else None:
+        body.kept(SIZE_PX, "JRDB's images")  # one of another shape is refused now
     folders = (
         {"train": root} if (root / "labels").is_dir() else {split: root / name for split, name in _FOLDERS.items()}
     )
@@ -141,10 +154,10 @@ def convert(target: Target, root: Path, every: int = 1) -> None:
     sign = _yaw_sign(sequences["train"] + sequences["val"])
     splits = {
         split: [
-            replace(job, yaw_sign=sign, camera_height_m=height_m)
+            replace(job, yaw_sign=sign, camera_height_m=height_m, mask=body)
             for jobs in lists
             for job in jobs[:: every if split == "train" else 1]
         ]
         for split, lists in sequences.items()
     }
-    convert_splits(target, "jrdb", CLASSES, splits, skipped=skipped)
+    convert_splits(target, "jrdb", CLASSES, splits, skipped=skipped, **mask_metainfo(body))

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from panoomni.data.converters.body_mask import BodyMask, mask_metainfo
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.infos import make_record
@@ -32,11 +33,13 @@ CLASSES = (
 )
 CAMERA = ERPCamera(-22.5, 22.5)
 SIZE_PX = (512, 4096)
+_STITCHED = "the stitched panorama"
 
 
 @dataclass(frozen=True)
 class _Job(Job):
     frame: RigFrame
+    mask: BodyMask | None = None
 
     @property
     def sources(self) -> list[Path]:
@@ -61,6 +64,8 @@ class _Job(Job):
             )
         camera = replace(CAMERA, height_m=float(centre_m[2]))
         rgb, covered = warp_to_sphere(images, camera, SIZE_PX)
+        if self.mask:
+            covered &= self.mask.kept(SIZE_PX, _STITCHED)
         img_path, mask_path = (
             store.save("panoramas", frame.token, ".jpg", rgb),
             store.save("masks", frame.token, ".png", covered),
@@ -90,14 +95,24 @@ def _read_official(folder: Path) -> Recording:
 
 
 def convert(
-    target: Target, root: Path, version: str | None = None, ann_files: Sequence[Path] = (), box_order: str | None = None
+    target: Target,
+    root: Path,
+    version: str | None = None,
+    ann_files: Sequence[Path] = (),
+    box_order: str | None = None,
+    mask: Path | None = None,
 ) -> None:
-    """Convert the tables under `root` or, if there are none or `ann_files` are given, mmdet3d's info files."""
+    """Convert the tables under `root` or, if there are none or `ann_files` are given, mmdet3d's info files.
+
+    `mask` is an image that is black on the car's body, where the stitched panoramas show it.
+    """
+    if body := BodyMask.of(mask) if mask else None:
+        body.kept(SIZE_PX, _STITCHED)  # one of another shape is refused now
     if not ann_files and (folder := find_tables(root, version)):
         recording = _read_official(folder)
     elif files := ann_files or sorted(root.glob("[!.]*.pkl")):
         recording = read_info_files(root, files, box_order, "Give the right --box-order.")
     else:
         raise PanoOmniError(f"{root} must hold samples/ and either v1.0-trainval/, v1.0-mini/ or mmdet3d's info files.")
-    splits = {split: [_Job(frame) for frame in frames] for split, frames in recording.splits.items()}
-    convert_splits(target, "nuscenes", CLASSES, splits, skipped=recording.skipped, in_parts=True)
+    splits = {split: [_Job(frame, body) for frame in frames] for split, frames in recording.splits.items()}
+    convert_splits(target, "nuscenes", CLASSES, splits, skipped=recording.skipped, in_parts=True, **mask_metainfo(body))

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from panoomni.data.converters.body_mask import BodyMask
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.infos import make_record
-from panoomni.data.warp import level_panorama
 from panoomni.geometry.camera import ERPCamera
 from panoomni.io.images import read_rgb
 
@@ -20,7 +20,7 @@ _LEVEL_ENOUGH_RAD = math.radians(0.05)
 
 @dataclass(frozen=True)
 class PanoramaJob(Job):
-    """A level image is used where it lies. A tilted one is resampled, so that upright boxes stay exact.
+    """The image is used where it lies. A tilted one is levelled when it is loaded, so that upright boxes stay exact.
 
     Attributes:
         token: The frame's name.
@@ -29,6 +29,8 @@ class PanoramaJob(Job):
         level_from_camera: (3, 3) rotation from the image's own frame into the panorama frame.
         boxes: (N, 7) in the panorama frame, by their centre, with class indices `labels`.
         counts: Tallies for the closing count.
+        mask: The rig's body, in the image's own frame.
+        scene_group: The kind of scene, if the dataset has kinds.
     """
 
     token: str
@@ -38,21 +40,25 @@ class PanoramaJob(Job):
     boxes: NDArray[np.float64]
     labels: Sequence[int]
     counts: Mapping[str, int] = field(default_factory=dict)
+    mask: BodyMask | None = None
+    scene_group: str | None = None
 
     @property
     def sources(self) -> Sequence[Path]:
         return (self.path,)
 
     def run(self, store: Store) -> Outcome:
-        rgb = read_rgb(self.path)
-        height, width = rgb.shape[:2]
-        img_path, mask_path = store.refer(self.path), None
-        if np.abs(self.level_from_camera - np.eye(3)).max() > _LEVEL_ENOUGH_RAD:
-            rgb, covered = level_panorama(rgb, self.camera, torch.from_numpy(self.level_from_camera))
-            img_path = store.save("levelled", self.token, ".jpg", rgb)
-            mask_path = None if covered.all() else store.save("levelled/masks", self.token, ".png", covered)
-        boxes = torch.from_numpy(self.boxes)
+        height, width = read_rgb(self.path).shape[:2]  # decoded, so that a damaged file is skipped before training
+        size_px, tilted = (height, width), np.abs(self.level_from_camera - np.eye(3)).max() > _LEVEL_ENOUGH_RAD
+        mask_path = self.mask and store.share(self.mask.file_name(size_px), self.mask.kept(size_px, self.path))
         record = make_record(
-            self.token, img_path, (height, width), self.camera, boxes, self.labels, mask_path=mask_path
+            self.token,
+            store.refer(self.path),
+            size_px,
+            self.camera,
+            torch.from_numpy(self.boxes),
+            self.labels,
+            mask_path=mask_path,
+            level_from_camera=self.level_from_camera.tolist() if tilted else None,
         )
-        return Outcome(record, counts=self.counts)
+        return Outcome(record | ({"scene_group": self.scene_group} if self.scene_group else {}), counts=self.counts)

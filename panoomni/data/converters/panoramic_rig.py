@@ -1,14 +1,17 @@
 """Spheriverse and PanoMMOcc: one panoramic camera beside a LiDAR. docs/datasets.md says what is assumed."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from mmengine.config import Config
 
 from panoomni.data.box_origin import shown_origin
+from panoomni.data.converters.body_mask import BodyMask, mask_metainfo
 from panoomni.data.converters.driver import Target, convert_splits
 from panoomni.data.converters.panorama_job import PanoramaJob
 from panoomni.data.rigs.frames import Floats, Recording, RigFrame, height_above_m, level_pose, transform_boxes
@@ -38,6 +41,7 @@ class Source:
     translation_unit: str | None = None
     box_order: str | None = None
     box_origin: str = "middle"
+    scene_groups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, allowed in {
@@ -55,7 +59,22 @@ class Source:
         known |= {alias.lower(): label for label, aliases in enumerate(self.classes.values()) for alias in aliases}
         return {name: known[part] for name in names for part in (*name.split("."), name) if part in known}
 
-    def as_json(self) -> object:
+    def scene_group(self, scene_kind: str) -> str | None:
+        """The group of what the files call a scene's kind: the first known word decides. None if there is none."""
+        known = {str(word).lower(): group for group, words in self.scene_groups.items() for word in words}
+        return next((known[word] for word in re.findall(r"[^\W_]+", scene_kind.lower()) if word in known), None)
+
+    def agrees_with(self, stored: Any) -> bool:
+        """Whether these are the settings that an info file records."""
+        own = self.as_json()
+        if isinstance(stored, dict) and "scene_groups" not in stored:  # from before there were groups, or "bike"
+            del own["scene_groups"]
+            for name, aliases in own["classes"].items():
+                if "bike" in aliases and "bike" not in stored["classes"].get(name, ()):
+                    aliases.remove("bike")
+        return bool(own == stored)
+
+    def as_json(self) -> Any:
         """The settings as an info file records them."""
         return json.loads(json.dumps(asdict(self)))
 
@@ -123,6 +142,17 @@ def _ego_from_camera(frame: RigFrame, source: Source, config: Path) -> tuple[Pat
     return frame.cameras[name].path, placed
 
 
+def _scene_group(frame: RigFrame, source: Source, config: Path) -> str | None:
+    if frame.scene_kind is None or not source.scene_groups:
+        return None
+    if group := source.scene_group(frame.scene_kind):
+        return group
+    raise PanoOmniError(
+        f"Frame {frame.token} is of the kind of scene '{frame.scene_kind}', which is in no group. Add one of its words "
+        f"to source.scene_groups in {config}."
+    )
+
+
 def _job(
     frame: RigFrame, source: Source, label_of: Mapping[str, int | None], camera: ERPCamera, config: Path
 ) -> PanoramaJob:
@@ -134,9 +164,8 @@ def _job(
     boxes = transform_boxes(
         boxes, pano_from_ego if frame.ego_from_lidar is None else pano_from_ego @ frame.ego_from_lidar
     )
-    return PanoramaJob(
-        frame.token, path, camera, (pano_from_ego @ ego_from_camera)[:3, :3], boxes, labels, counts=dropped
-    )
+    level_from_camera, group = (pano_from_ego @ ego_from_camera)[:3, :3], _scene_group(frame, source, config)
+    return PanoramaJob(frame.token, path, camera, level_from_camera, boxes, labels, dropped, scene_group=group)
 
 
 def _check_origin(jobs: Iterable[PanoramaJob], source: Source, config: Path) -> None:
@@ -163,8 +192,13 @@ def convert(
     config: Path | None = None,
     ann_files: Sequence[Path] = (),
     version: str | None = None,
+    mask: Path | None = None,
 ) -> None:
-    """Convert the mmdet3d info files or the nuScenes-style tables at `root`, as the `source` in `config` says."""
+    """Convert the mmdet3d info files or the nuScenes-style tables at `root`, as the `source` in `config` says.
+
+    `mask` is an image that is black on the rig's body, where the camera's own images show it.
+    """
+    body = BodyMask.of(mask) if mask else None
     config = config or CONFIGS / "_base_" / "datasets" / f"{dataset}.py"
     source = _read_source(config)
     recording = _read(root, source, config, ann_files, version)
@@ -196,7 +230,7 @@ def convert(
     camera = replace(
         camera, height_m=source.camera_height_m or height_above_m(job.boxes for job in splits.get("train", ()))
     )
-    splits = {split: [replace(job, camera=camera) for job in jobs] for split, jobs in splits.items()}
+    splits = {split: [replace(job, camera=camera, mask=body) for job in jobs] for split, jobs in splits.items()}
     rendered = bool(recording.metadata.get("rendered"))
     convert_splits(
         target,
@@ -207,4 +241,5 @@ def convert(
         skipped=recording.skipped,
         in_parts=bool(ann_files or version) and not rendered,
         source=source.as_json(),
+        **mask_metainfo(body),
     )

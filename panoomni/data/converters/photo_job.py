@@ -1,7 +1,7 @@
 """The job for a user's own image, which is read as `panoomni detect` reads it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +9,22 @@ import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
 
+from panoomni.data.converters.body_mask import BodyMask
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.infos import make_record
 from panoomni.errors import PanoOmniError
 from panoomni.io.capture import Capture
-from panoomni.io.photos import Photo, read_photo
+from panoomni.io.photos import Photo, read_mask, read_photo
 
 
-def _coverage(photo: Photo) -> NDArray[np.bool_]:
+def _coverage(photo: Photo, mask: BodyMask | None) -> NDArray[np.bool_]:
     """Where (H, W) the level panorama shows something."""
     placement, size_px = photo.placement, photo.panorama.image.shape[1:]
-    covered = placement.level(torch.ones(1, *size_px, dtype=torch.uint8), blend=False)
+    kept = torch.ones(1, *size_px, dtype=torch.uint8)
+    if mask:
+        unwrapped = photo.unwrap_map(read_mask(mask.path).astype(np.uint8), "The mask")
+        kept = F.interpolate(unwrapped[None], size_px, mode="nearest-exact")[0]
+    covered = placement.level(kept, blend=False)
     return F.interpolate(covered[None], size_px)[0, 0].bool().numpy()
 
 
@@ -32,6 +37,7 @@ class PhotoJob(Job):
         path: The image.
         capture: What the user says of it, which outranks its tags.
         boxes: (N, 7) in the panorama frame, by their centre, with class indices `labels`.
+        mask: The body of what carries the camera, in the image's own frame.
     """
 
     token: str
@@ -39,13 +45,14 @@ class PhotoJob(Job):
     capture: Capture
     boxes: NDArray[np.float64]
     labels: Sequence[int]
+    mask: BodyMask | None = None
 
     @property
     def sources(self) -> Sequence[Path]:
         return (self.path,)
 
     def run(self, store: Store) -> Outcome:
-        photo = read_photo(self.path, self.capture, max_circle_px=None)
+        photo = read_photo(self.path, replace(self.capture, mask=self.mask and self.mask.path), max_circle_px=None)
         placement = photo.placement
         if photo.tilt_is_estimated:
             raise PanoOmniError(
@@ -54,10 +61,12 @@ class PhotoJob(Job):
                 "and roll_deg in its row: those values if the boxes are level, or 0 and 0 to keep the image as it is."
             )
         img_path, mask_path = store.refer(self.path), None
-        if not photo.is_as_stored:
-            img_path, covered = store.save("levelled", self.token, ".jpg", photo.rgb), _coverage(photo)
-            mask_path = None if covered.all() else store.save("levelled/masks", self.token, ".png", covered)
         (height, width), boxes = photo.rgb.shape[:2], torch.from_numpy(self.boxes)
+        if not photo.is_as_stored:
+            img_path, covered = store.save("levelled", self.token, ".jpg", photo.rgb), _coverage(photo, self.mask)
+            mask_path = None if covered.all() else store.save("levelled/masks", self.token, ".png", covered)
+        elif self.mask:
+            mask_path = store.share(self.mask.file_name((height, width)), self.mask.kept((height, width), self.path))
         record = make_record(
             self.token, img_path, (height, width), photo.panorama.camera, boxes, self.labels, mask_path=mask_path
         )

@@ -33,6 +33,7 @@ from panoomni.paths import atomic_write
 _LIDAR_FROM_PANO = pose(yaw_matrix(math.pi / 2), (0, 0, 0.23))
 _PITCH_DEG = 1.8
 _RIG_NAMES = {"car": "Vehicle", "truck": "Vehicle", "bus": "Vehicle", "pedestrian": "Pedestrian", "cyclist": "Cyclist"}
+_SCENE_KINDS = ("Urban", "Expressway", "Functional", "Structural", "Rural")  # dealt out in turn: the streets are alike
 _RIG_CLASSES = list(dict.fromkeys(_RIG_NAMES.values()))
 
 
@@ -112,9 +113,11 @@ def _rig_entry(record: Record, rig: Rig, old: bool) -> dict[str, Any]:
 
 
 def _write_info_files(root: Path, layout: str, rig: Rig, records: Sequence[Record]) -> None:
-    old, by_split = layout == "spheriverse", defaultdict(list)
+    old, by_split = layout == "spheriverse", defaultdict[str, list[Record]](list)
     for record in records:
-        by_split[record["split"]].append(_rig_entry(record, rig, old))
+        entries = by_split[record["split"]]
+        scene = {"scenes": {"scene_idx1": _SCENE_KINDS[len(entries) % len(_SCENE_KINDS)]}} if old else {}
+        entries.append(_rig_entry(record, rig, old) | scene)
     about = {"rendered": True, "lat_range_deg": list(rig.lat_range_deg)}
     categories = {name: index for index, name in enumerate(_RIG_CLASSES)}
     for split, entries in by_split.items():

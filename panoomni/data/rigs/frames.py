@@ -44,6 +44,12 @@ def level_pose(position_m: Floats, ahead: Floats) -> Floats:
     return pose(Rotation.from_euler("z", math.atan2(ahead[1], ahead[0])).as_matrix(), position_m)
 
 
+def scene_kind_of(scene: object) -> str | None:
+    """The major group in a file's description of a scene, under the key that Spheriverse's authors use."""
+    kind = scene.get("scene_idx1") if isinstance(scene, Mapping) else None
+    return None if kind is None else str(kind)
+
+
 def height_above_m(training_boxes: Iterable[Floats]) -> float | None:
     """A rig's camera height: how far it is above the near ones among boxes (N, 7) in the panorama frame."""
     boxes = np.concatenate([np.zeros((0, 7)), *training_boxes])
@@ -74,6 +80,7 @@ class RigFrame:
         boxes: (N, 7) in the LiDAR frame, as (x, y, z, l, w, h, yaw), of the classes `names`.
         unseen: For each box, whether the dataset says that no LiDAR or radar point is in it.
         ego_from_lidar, global_from_ego: (4, 4) poses, where the dataset has them. The ego frame is upright.
+        scene_kind: What the files call the kind of its scene, if they do.
     """
 
     token: str
@@ -83,6 +90,7 @@ class RigFrame:
     unseen: Sequence[bool]
     ego_from_lidar: Floats | None
     global_from_ego: Floats | None
+    scene_kind: str | None = None
 
     def __post_init__(self) -> None:
         if not self.cameras or not len(self.boxes) == len(self.names) == len(self.unseen):

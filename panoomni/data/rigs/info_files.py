@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from panoomni.data.rigs.frames import MALFORMED, Floats, Recording, RigCamera, RigFrame, pose
+from panoomni.data.rigs.frames import MALFORMED, Floats, Recording, RigCamera, RigFrame, pose, scene_kind_of
 from panoomni.errors import PanoOmniError
 
 Entry = Mapping[str, Any]
@@ -151,7 +151,8 @@ def read_info_files(root: Path, paths: Sequence[Path], box_order: str | None, or
         for index, entry in enumerate(entries):
             try:
                 token = str(entry.get("token") or f"{path.stem}_{index}")
-                frames.append(_old_frame(entry, root, token) if old else _new_frame(entry, root, token, name_of))
+                frame = _old_frame(entry, root, token) if old else _new_frame(entry, root, token, name_of)
+                frames.append(replace(frame, scene_kind=scene_kind_of(entry.get("scenes"))))
             except MALFORMED as error:
                 recording.skipped.append(f"{path}, frame {index}, cannot be read ({error!r}).")
                 continue

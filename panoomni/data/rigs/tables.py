@@ -3,12 +3,13 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from panoomni.data.rigs.frames import MALFORMED, Floats, Recording, RigCamera, RigFrame, pose
+from panoomni.data.rigs.frames import MALFORMED, Floats, Recording, RigCamera, RigFrame, pose, scene_kind_of
 from panoomni.errors import PanoOmniError
 
 Row = Mapping[str, Any]
@@ -83,12 +84,12 @@ def read_tables(folder: Path, split_of: Callable[[str], str | None]) -> Recordin
             by_sample[row.get("sample_token")].append(row)
     for token, sample in tables["sample"].items():
         try:
-            scene = tables["scene"][sample["scene_token"]]["name"]
-            if split := split_of(scene):
+            scene = tables["scene"][sample["scene_token"]]
+            if split := split_of(scene["name"]):
                 frame = _frame(tables, folder.parent, token, data[token], notes[token])
-                recording.splits.setdefault(split, []).append(frame)
+                recording.splits.setdefault(split, []).append(replace(frame, scene_kind=scene_kind_of(scene)))
             else:
-                recording.skipped.append(f"The sample {token} is of {scene}, which is in no split.")
+                recording.skipped.append(f"The sample {token} is of {scene['name']}, which is in no split.")
         except MALFORMED as error:
             recording.skipped.append(f"The sample {token} in {folder} cannot be read ({error!r}).")
     return recording
