@@ -17,6 +17,7 @@ from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.structures import Panorama
 from panoomni.models.frozen.cache import FeatureCache, caching
 from panoomni.models.frozen.kernels import frozen_precision, has_native_bfloat16
+from panoomni.models.frozen.proposal_cache import AugmentedPanorama, ProposalCache, caching_proposals
 from panoomni.models.migrations import drop_flags
 from panoomni.models.network import Network
 from panoomni.plugin.checkpoints import USE_SAVED_CONFIG, keeps_settings
@@ -47,6 +48,8 @@ class StagedDetector(Base3DDetector):
         from_labels: The training split's info file, if the classes and sizes were read from it. A checkpoint must then
             have the same. Our runners write them out in the config instead.
         frozen_bfloat16: Run the frozen networks in bfloat16, on a CPU or GPU that has instructions for it.
+        proposal_cache: The arguments of a `ProposalCache`, or None for none. It serves while a runner goes through a
+            dataset, and where there is no `cache`.
 
     Attributes:
         part_names: The parts in the config, built or not, in the order in which they train.
@@ -64,6 +67,7 @@ class StagedDetector(Base3DDetector):
         init_cfg: Mapping[str, Any] | None = None,
         from_labels: str | bool = False,
         frozen_bfloat16: bool = False,
+        proposal_cache: Mapping[str, Any] | None = {},
     ) -> None:
         super().__init__(data_preprocessor or {"type": "ERPDataPreprocessor"}, init_cfg)
         self.network, self.from_labels = network, from_labels
@@ -71,6 +75,8 @@ class StagedDetector(Base3DDetector):
         self.part_names, self.classes = list(dict(network.named_children())), network.classes
         self._register_state_dict_hook(_note_spec)
         self.cache = None if cache is None else FeatureCache(**cache)
+        self.proposal_cache = None if proposal_cache is None else ProposalCache(**proposal_cache)
+        self._images_recur = False
         self.stage: str | None = (train_cfg or {}).get("stage")
         if self.stage is not None:
             self.network.requires_grad_(False)
@@ -86,10 +92,17 @@ class StagedDetector(Base3DDetector):
                 )
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
 
+    def expect_images(self, count: int) -> None:
+        """A runner says that it will go through a dataset of `count` images, whose proposals are worth keeping."""
+        self._images_recur = True
+        for cache in filter(None, (self.cache, self.proposal_cache)):
+            cache.expected_images = count
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """mmdet3d's, with the feature cache in force."""
+        """mmdet3d's, with the caches in force."""
         rounds = self.frozen_bfloat16 and has_native_bfloat16(self.data_preprocessor.device)
-        with caching(self.cache), frozen_precision("bfloat16") if rounds else nullcontext():
+        proposals = caching_proposals(self.proposal_cache if self._images_recur else None)
+        with caching(self.cache), proposals, frozen_precision("bfloat16") if rounds else nullcontext():
             return super().forward(*args, **kwargs)
 
     def add_pred_to_datasample(self, samples: Sequence[Det3DDataSample], *args: Any) -> Sequence[Det3DDataSample]:
@@ -115,7 +128,19 @@ class StagedDetector(Base3DDetector):
                     f"{list(self.classes)}. Give model.detector.classes and the dataset's metainfo the same."
                 )
         pairs = zip(inputs["imgs"], samples, strict=True)
+        if self.training and self._know_originals(samples):
+            return [
+                AugmentedPanorama(
+                    image, one.erp_camera, one.roll_px, original=one.stored_panorama, mirrored=one.mirrored
+                )
+                for image, one in pairs
+            ]
         return [Panorama(image, sample.erp_camera, sample.roll_px) for image, sample in pairs]
+
+    def _know_originals(self, samples: Sequence[Det3DDataSample]) -> bool:
+        """Whether the images are those on disk, but for a roll, a mirror and their colours."""
+        plain = type(self.data_preprocessor) is ERPDataPreprocessor
+        return plain and all(sample.get("shows_stored_scene") for sample in samples)
 
     def loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         """The stage's losses.
@@ -131,7 +156,8 @@ class StagedDetector(Base3DDetector):
             raise PanoOmniError(
                 f"{self.network.method} trains one part at a time. Set runner_type='StagedRunner' and `stages`."
             )
-        return self._loss(inputs, samples)
+        with nullcontext() if self._know_originals(samples) else caching_proposals(None):  # such images never recur
+            return self._loss(inputs, samples)
 
     @abstractmethod
     def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]: ...

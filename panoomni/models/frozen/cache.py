@@ -31,7 +31,10 @@ class FeatureCache:
 
     Attributes:
         full: Whether that has happened.
+        setting: Its key in a config, for messages.
     """
+
+    setting = "model.cache"
 
     def __init__(self, directory: str | None = None, max_gb: float = 10.0, jitters: int = 2) -> None:
         self.directory = Path(directory) if directory else cache_dir() / "features"
@@ -67,7 +70,7 @@ class FeatureCache:
         path = self.directory / f"{kind}-{name}.safetensors"
         try:
             return {field: tensor.to(device) for field, tensor in load(path.read_bytes()).items()}
-        except (FileNotFoundError, SafetensorError):
+        except (OSError, SafetensorError):
             tensors = compute()
         if not self.full:
             self._store(kind, path, save({field: tensor.contiguous() for field, tensor in tensors.items()}))
@@ -92,7 +95,7 @@ class FeatureCache:
                 self.full = True
                 print_log(
                     f"The feature cache {self.directory} has reached {self.max_gb:g} GB, so training goes on more "
-                    "slowly. Raise model.cache.max_gb or delete the folder.",
+                    f"slowly. Raise {self.setting}.max_gb or delete the folder.",
                     "current",
                     logging.WARNING,
                 )

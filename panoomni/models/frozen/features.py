@@ -20,6 +20,7 @@ from panoomni.geometry.structures import Panorama
 from panoomni.geometry.views import render_views
 from panoomni.models.frozen.cache import ROLL_STEPS, cache_in_force
 from panoomni.models.frozen.encoder import Encoder
+from panoomni.models.frozen.proposal_cache import proposal_cache_in_force
 
 Found = TypeVar("Found")
 Views = TypeVar("Views")
@@ -131,7 +132,7 @@ def frozen_detections(
     detect: Callable[[Panorama, Views], Found],
     container: Callable[..., Any],
 ) -> Found:
-    """What a frozen 2D detector finds in a panorama.
+    """What a frozen 2D detector finds in a panorama, from the feature cache or else the proposal cache.
 
     Args:
         detector: The frozen network that `detect` runs.
@@ -143,11 +144,17 @@ def frozen_detections(
     Returns:
         The objects, in the frame of `panorama`.
     """
-    if cache_in_force() is None:
+
+    def fields_of(one: Panorama) -> dict[str, Tensor]:
+        return asdict(detect(one, views_of(one)))  # type: ignore[call-overload]
+
+    if cache_in_force() is not None:
+        stored = _unrolled("proposals", detector, (views_of(panorama.unrolled),), panorama, fields_of)
+        return container(**stored).turned(-panorama.roll_rad)
+    if (cache := proposal_cache_in_force()) is None:
         return detect(panorama, views_of(panorama))
-    views = views_of(panorama.unrolled)
-    stored = _unrolled("proposals", detector, (views,), panorama, lambda one: asdict(detect(one, views)))  # type: ignore[call-overload]
-    return container(**stored).turned(-panorama.roll_rad)
+    stored, angle_rad = cache.proposals(panorama, detector.digest, views_of, fields_of)
+    return container(**stored).turned(angle_rad) if angle_rad else container(**stored)
 
 
 @torch.no_grad()
