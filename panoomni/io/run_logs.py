@@ -48,10 +48,14 @@ def find_report(work_dir: Path) -> tuple[Path, Report]:
     for pattern in (f"{_STAMP}/vis_data/scalars.json", f"*/{_STAMP}/vis_data/scalars.json"):
         logs += [(log.parents[1], log) for log in work_dir.glob(pattern)]
     # Subfolders are the stages of one run only if its config lies beside them.
-    logs = [one for one in logs if one[0].parent == work_dir or any(work_dir.glob("*.py"))]
-    run, log = max(logs, key=lambda one: (one[0].name, one[1].stat().st_mtime), default=(work_dir / "none", None))
-    if (log is None or log.name == "scalars.json") and (path := run.parent / "report_val.json").exists():
-        return path, read_report(path)
+    staged = any(work_dir.glob("*.py"))
+    logs = [one for one in logs if staged or one[0].parent == work_dir]
+    _, log = max(logs, key=lambda one: one[0].name, default=(None, None))
+    if log is None or log.name == "scalars.json":
+        reports = [*work_dir.glob("report_val.json"), *(work_dir.glob("*/report_val.json") if staged else ())]
+        if reports:
+            path = max(reports, key=lambda one: max(one.parent.glob(_STAMP), default=Path()).name)
+            return path, read_report(path)
     if log and (scores := _last_scores(log)):
         return log, Report(scores, {}, None, None)
     raise PanoOmniError(f"{work_dir} holds no scores. Run tools/test.py with that work directory.")

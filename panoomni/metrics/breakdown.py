@@ -36,14 +36,12 @@ class Judged:
         causes: (N, thresholds) an index into `CAUSES`, or `CORRECT` or `LEFT_OUT`.
         partners: (N, thresholds) the object that it finds, or would find if it were fixed, or -1.
         turned: (N, thresholds) the street's true positives whose heading is off by more than `MAX_TURN_RAD`.
-        sighted: (N,) the object of its class that it stands for however wrong its range is, or -1.
     """
 
     frame: Frame
     causes: Ints
     partners: Ints
     turned: NDArray[np.bool_]
-    sighted: Ints
 
 
 @dataclass(frozen=True)
@@ -96,6 +94,17 @@ def _along_and_across(centres: Floats, gt_centres: Floats) -> tuple[Floats, Floa
     return ranges_m[:, None], true_m, true_m * np.arccos(cosines.clip(-1, 1))
 
 
+def _in_sight(boxes: Floats, gt_boxes: Floats, street: bool) -> tuple[NDArray[np.bool_], Floats]:
+    """Whether (N, M) a prediction lies about on an object's line of sight, and the gaps (N, M) in metres."""
+    axes = 2 if street else 3
+    ranges_m, true_m, across_m = _along_and_across(boxes[:, :axes], gt_boxes[:, :axes])
+    reach_m = (np.linalg.norm(gt_boxes[:, 3 : 3 + axes], axis=-1) / 2).clip(
+        _STREET_REACH_M if street else _ROOM_REACH_M
+    )
+    in_sight = (across_m < reach_m) & (ranges_m < _RANGE_FACTOR * true_m) & (true_m < _RANGE_FACTOR * ranges_m)
+    return in_sight, np.linalg.norm(boxes[:, None, :axes] - gt_boxes[:, :axes], axis=-1)
+
+
 def _room_faults(boxes: Floats, gt_boxes: Floats) -> Ints:
     """For pairs (K, 7), which of range, bearing, heading and size gives the highest IoU when it is made right."""
     ranges_m, true_m = (np.linalg.norm(one[:, :3], axis=-1, keepdims=True).clip(1e-6) for one in (boxes, gt_boxes))
@@ -111,16 +120,13 @@ def judge_frame(whole: Frame, scored: ScoredBoxes) -> Judged:
     """Match one frame as its metric does, and give each false positive its cause."""
     frame, protocol, (thresholds, _) = _in_range(whole, scored), scored.protocol, thresholds_of(scored)
     boxes, gt_boxes, order = frame.boxes, frame.true_boxes, np.arange(len(frame.boxes))
-    same, axes = frame.labels[:, None] == frame.true_labels, 2 if protocol else 3
-    ranges_m, true_m, across_m = _along_and_across(boxes[:, :axes], gt_boxes[:, :axes])
-    gaps_m = np.linalg.norm(boxes[:, None, :axes] - gt_boxes[:, :axes], axis=-1)
+    same = frame.labels[:, None] == frame.true_labels
+    in_sight, gaps_m = _in_sight(boxes, gt_boxes, protocol is not None)
+    ranges_m, true_m, across_m = _along_and_across(boxes[:, :2], gt_boxes[:, :2])
     # Costs are distances on the street, and negated IoUs indoors.
     every = np.concatenate([gt_boxes, frame.ignored_boxes])
     costs = ground_gaps_m(boxes, every) if protocol else -_ious(boxes[:, None], every[None])
     costs, to_ignored = costs[:, : len(gt_boxes)], costs[:, len(gt_boxes) :].min(1, initial=np.inf)
-    reach_m = np.linalg.norm(gt_boxes[:, 3 : 3 + axes], axis=-1) / 2
-    reach_m = reach_m.clip(_STREET_REACH_M if protocol else _ROOM_REACH_M)
-    in_sight = (across_m < reach_m) & (ranges_m < _RANGE_FACTOR * true_m) & (true_m < _RANGE_FACTOR * ranges_m)
     near = same & (in_sight | (costs < (max(DISTANCES_M) if protocol else 0)))
 
     shape = len(boxes), len(thresholds)
@@ -157,7 +163,7 @@ def judge_frame(whole: Frame, scored: ScoredBoxes) -> Judged:
         renamed = nearest_free(np.where(~same & free & mistaken[:, None], costs, np.inf), order, limit)
         partner[mistaken] = renamed[mistaken]
         cause[(cause == BACKGROUND) & near.any(1)] = DUPLICATE
-    return Judged(frame, causes, partners, turned, nearest_free(np.where(near, gaps_m, np.inf), order, np.inf))
+    return Judged(frame, causes, partners, turned)
 
 
 def _ap(hits: NDArray[np.bool_], count: int, rule: Callable[[NDArray[np.bool_], int], float]) -> float:
@@ -248,12 +254,22 @@ class Breakdown:
         """Rows (K, 3) of true range (m), latitude (deg) and predicted less true range (m), from `score_thr` up.
 
         Range is horizontal on the street and along the ray indoors. Pairs are made by line of sight, since the metric's
-        matches would hide every large error.
+        matches would hide every large error. For the same reason, a prediction counts even beyond the range limits.
         """
-        rows, axes = [np.zeros((0, 3))], 2 if self.scored.protocol else 3
-        for one in self.frames:
-            used = (one.sighted >= 0) & (one.frame.scores >= self.score_thr)
-            boxes, gt_boxes = one.frame.boxes[used], one.frame.true_boxes[one.sighted[used]]
+        rows, protocol = [np.zeros((0, 3))], self.scored.protocol
+        axes = 2 if protocol else 3
+        for frame in self.scored.frames:
+            strong, offset_m = frame.scores >= self.score_thr, frame.info.box_offset_m
+            boxes, gt_boxes = frame.boxes[strong] + offset_m, frame.true_boxes + offset_m
+            in_sight, gaps_m = _in_sight(boxes, gt_boxes, protocol is not None)
+            gaps_m[~in_sight | (frame.labels[strong, None] != frame.true_labels)] = np.inf
+            partner = nearest_free(gaps_m, best_first(frame.scores[strong]), np.inf)
+            used = partner >= 0
+            if protocol:
+                used[used] = protocol.within_range(frame.true_boxes, frame.true_labels, self.scored.classes)[
+                    partner[used]
+                ]
+            boxes, gt_boxes = boxes[used], gt_boxes[partner[used]]
             ranges_m, true_m = (np.linalg.norm(part[:, :axes], axis=-1) for part in (boxes, gt_boxes))
             lat_deg = np.degrees(np.arctan2(gt_boxes[:, 2], np.hypot(gt_boxes[:, 0], gt_boxes[:, 1])))
             rows.append(np.column_stack([true_m, lat_deg, ranges_m - true_m]))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from panoomni.metrics.frames import Floats, Frame
 from panoomni.metrics.nuscenes import nearest_free
@@ -24,9 +25,8 @@ _MISTAKES = {
     "are mirrored, with x backward": _axes((-1, 0), (1, 1), (1, 2)),
     "have x and y swapped": _axes((1, 1), (1, 0), (1, 2)),
     "have a camera's axes, with x right, y down and z forward": _axes((1, 2), (-1, 0), (-1, 1)),
-    "are in millimetres": np.eye(3) / 1000,
-    "are in centimetres": np.eye(3) / 100,
 }
+_UNITS = {"are in millimetres": np.eye(3) / 1000, "are in centimetres": np.eye(3) / 100}
 
 
 def _pairs(frames: Sequence[Frame], reach_m: float, matrix: Floats, own_class: bool = True) -> tuple[Floats, Floats]:
@@ -54,27 +54,31 @@ def wrong_convention(frames: Sequence[Frame], classes: Sequence[str], reach_m: f
     plain = len(_pairs(frames, reach_m, np.eye(3))[0])
     # A weak model reaches a few objects by chance in any frame.
     enough = max(_FACTOR * plain, _LEAST_HITS, total / 10)
-    hits, cause = max((len(_pairs(frames, reach_m, matrix)[0]), cause) for cause, matrix in _MISTAKES.items())
+    ranges_m, true_m = (
+        np.linalg.norm(np.concatenate([getattr(frame, name)[:, :3] for frame in frames]), axis=-1)
+        for name in ("boxes", "true_boxes")
+    )
+    far_off = bool(len(ranges_m) and len(true_m) and np.quantile(ranges_m, 0.25) > _FACTOR * true_m.max())
+    mistakes = _UNITS if far_off else _MISTAKES
+    hits, cause = max((len(_pairs(frames, reach_m, matrix)[0]), cause) for cause, matrix in mistakes.items())
     if hits >= enough:
         return (
             f"The boxes seem to {cause.replace('are ', 'be ', 1)}: read so, {hits} of the best lie on an object, and "
             f"as they are, {plain}. They must be in metres, with x at the image's centre, y left and z up."
         )
     found, truth = _pairs(frames, reach_m, np.eye(3), own_class=False)
-    if len(found) >= enough:
-        mixed, counts = np.unique(
-            np.column_stack([found[:, 7], truth[:, 7]])[found[:, 7] != truth[:, 7]], axis=0, return_counts=True
-        )
-        said, true = (classes[int(label)] for label in mixed[counts.argmax()])
+    confusion = np.zeros((len(classes), len(classes)), int)
+    np.add.at(confusion, (found[:, 7].astype(int), truth[:, 7].astype(int)), 1)
+    said, true = linear_sum_assignment(confusion, maximize=True)
+    renamed = confusion[said, true]
+    # A weak model's wrong classes are scattered, or all one. Those of a wrong order are neither.
+    if renamed.sum() >= max(enough, 0.6 * len(found)) and (renamed[said != true] >= _FACTOR).sum() > 1:
+        most = (renamed * (said != true)).argmax()
         return (
             f"The classes seem to be in another order: {len(found)} of the best boxes lie on an object, but only "
-            f"{plain} have its class. Most often, '{true}' is called '{said}'."
+            f"{plain} have its class. Most often, '{classes[true[most]]}' is called '{classes[said[most]]}'."
         )
-    ranges_m, true_m = (
-        np.linalg.norm(np.concatenate([getattr(frame, name)[:, :3] for frame in frames]), axis=-1)
-        for name in ("boxes", "true_boxes")
-    )
-    if len(ranges_m) and len(true_m) and np.quantile(ranges_m, 0.25) > _FACTOR * true_m.max():
+    if far_off and not plain:
         return (
             f"The boxes seem to be in another frame or unit: half lie over {np.median(ranges_m):.0f} m from the "
             f"camera, and the farthest object is at {true_m.max():.0f} m."

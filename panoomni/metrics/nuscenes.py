@@ -194,7 +194,7 @@ def score_frames(
         pairs = zip(frames, whole, strict=True)
         parts[f"scene/{group}/"] = [one if frame.info.scene_group == group else nothing for frame, one in pairs]
 
-    scores, of_classes, matches = {}, {}, {}
+    scores, of_classes, matches = dict[str, float](), dict[str, float](), {}
     for prefix, matched in parts.items():
         per_class = [_score_class([one[label] for one in matched]) for label in range(len(classes))]
         for name, one in zip(classes, per_class, strict=True):

@@ -176,6 +176,11 @@ def test_boxes_that_are_not_global_are_refused_until_the_flag_says_so(tmp_path, 
     assert run(*files, "--frame", "panorama")["pano/mAP"] == pytest.approx(1)
 
 
+def test_a_weak_model_that_knows_one_class_is_scored(tmp_path, run):
+    results = submission(tmp_path / "r.json", edit=rows("detection_name", lambda _: "cyclist"))
+    assert run(results, dataset(tmp_path))["pano/car_AP"] == 0 and not run.printed.err
+
+
 def test_missing_frames_can_count_as_empty(tmp_path, run):
     results = submission(tmp_path / "r.json", edit=lambda results: results.pop("f3"))
     assert run(results, dataset(tmp_path), "--missing-as-empty", "--metric", "indoor")["mAP_0.25"] == 7 / 8

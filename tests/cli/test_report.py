@@ -103,6 +103,17 @@ def test_a_report_with_no_boxes_gives_its_nds_and_a_coarse_page(tmp_path, capsys
     assert "<th>not found<td>60<td>60.0<td>60.0" in (tmp_path / "out/errors.html").read_text(encoding="utf-8")
 
 
+def test_an_untested_run_gives_the_validation_of_its_last_stage_that_has_one(tmp_path, capsys):
+    for day, (stage, score) in enumerate((("varc", 0.25), ("aghe", 0.5), ("cut", None)), 1):
+        (logs := tmp_path / f"run/{stage}/2026010{day}_000000/vis_data").mkdir(parents=True)
+        (logs / "scalars.json").write_text('{"loss": 1}\n{"lo')
+        if score:
+            write_report(tmp_path / f"run/{stage}/report_val.json", Report({"pano/mAP": score}, DATA, None, None))
+    (tmp_path / "run/config.py").touch()
+    assert main(["report", str(tmp_path / "run"), "--out-dir", str(tmp_path / "out")]) == 0
+    assert "| run | 1 | 0.500 |" in (printed := capsys.readouterr().out) and "has not been tested" in printed
+
+
 def test_a_run_of_mmengines_own_runner_gives_what_it_logged_last(tmp_path, capsys):
     def log(name, *lines):
         (path := tmp_path / "stock" / name).parent.mkdir(parents=True)

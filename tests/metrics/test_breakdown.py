@@ -115,6 +115,11 @@ def test_range_errors_and_frame_errors_leave_out_weak_predictions():
     assert breakdown.frame_errors().tolist() == [3, 0]  # one false positive, and two objects not found
 
 
+def test_the_range_limit_hides_no_range_error():
+    breakdown = street(scene([box(55), box(0, 49), box(-10)], [box(48), box(0, 53), box(-10)]))
+    assert breakdown.range_errors().tolist() == [[48, 0, 7], [10, 0, 0]]
+
+
 def with_excuses(seed):
     return [
         replace(one, ignored_boxes=one.boxes[:1], excused=np.arange(len(one.boxes)) % 7 == 3)
