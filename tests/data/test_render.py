@@ -205,7 +205,7 @@ def test_a_stand_in_comes_back_through_its_converter_with_the_same_boxes(tmp_pat
     direct = convert(f"rendered-{scenes}", tmp_path / "own", *flags, "--frames", 2, 1)
     assert read_infos(tmp_path / f"other/{layout}_infos_val.pkl", "")[0]["rendered"]
     groups = [record.get("scene_group") for record in through_layout["train"]]
-    assert groups == (["urban", "expressway"] if layout == "spheriverse" else [None, None])
+    assert groups == (["Urban", "Expressway"] if layout == "spheriverse" else [None, None])
     for first, second in zip(
         direct["train"] + direct["val"], through_layout["train"] + through_layout["val"], strict=True
     ):

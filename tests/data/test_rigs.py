@@ -256,11 +256,11 @@ def test_bikes_are_cyclists_and_each_frame_has_its_scene_group(root, tmp_path, c
         (root / "val.pkl").write_bytes(pickle.dumps(dict(infos=[*entries, old_entry("cars")])))
 
     groups = {
-        "Urban Core and Mixed-Use Zones": "urban",
-        "expressway corridors and peri-urban areas": "expressway",
-        3: "functional",
-        "Structurally Constrained Transportation Areas": "structural",
-        "rural_and_natural": "rural",
+        "Urban Core and Mixed-Use Zones": "Urban",
+        "expressway corridors and peri-urban areas": "Expressway",
+        3: "Functional",
+        "Structurally Constrained Transportation Areas": "Structural",
+        "rural_and_natural": "Rural",
     }
     write(groups)
     records = convert("spheriverse", tmp_path, "--root-path", root)["val"]

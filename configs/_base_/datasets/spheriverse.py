@@ -19,11 +19,11 @@ source = dict(
     box_origin="middle",  # or "bottom". Assumed, as in nuScenes
     # The paper's five groups of scenes, each with the words in a frame's `scene_idx1` that count as it.
     scene_groups=dict(
-        urban=["urban", "1"],
-        expressway=["expressway", "2"],
-        functional=["functional", "3"],
-        structural=["structural", "structurally", "4"],
-        rural=["rural", "5"],
+        Urban=["urban", "1"],
+        Expressway=["expressway", "2"],
+        Functional=["functional", "3"],
+        Structural=["structural", "structurally", "4"],
+        Rural=["rural", "5"],
     ),
 )
 class_names = list(source["classes"])
