@@ -50,7 +50,7 @@ class PanoramaJob(Job):
     def run(self, store: Store) -> Outcome:
         height, width = read_rgb(self.path).shape[:2]  # decoded, so that a damaged file is skipped before training
         size_px, tilted = (height, width), np.abs(self.level_from_camera - np.eye(3)).max() > _LEVEL_ENOUGH_RAD
-        mask_path = self.mask and store.share(self.mask.file_name(size_px), self.mask.kept(size_px, self.path))
+        mask_path = store.share(mask.file_name(size_px), mask.kept(size_px, self.path)) if (mask := self.mask) else None
         record = make_record(
             self.token,
             store.refer(self.path),

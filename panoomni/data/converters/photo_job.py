@@ -52,7 +52,8 @@ class PhotoJob(Job):
         return (self.path,)
 
     def run(self, store: Store) -> Outcome:
-        photo = read_photo(self.path, replace(self.capture, mask=self.mask and self.mask.path), max_circle_px=None)
+        capture = replace(self.capture, mask=self.mask.path) if self.mask else self.capture
+        photo = read_photo(self.path, capture, max_circle_px=None)
         placement = photo.placement
         if photo.tilt_is_estimated:
             raise PanoOmniError(
