@@ -67,8 +67,9 @@ def own_visualizer(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def name_wandb_runs(cfg: Any, group: str, part: str) -> None:
     """Make the Weights & Biases run of `cfg` the `part`, such as a stage, of a `group` of runs."""
-    backends = (cfg.get("visualizer") or {}).get("vis_backends") or ()
-    for backend in filter(_is_wandb, [backends] if isinstance(backends, Mapping) else backends):
+    given_backends = (cfg.get("visualizer") or {}).get("vis_backends") or ()
+    backends: Sequence[Any] = [given_backends] if isinstance(given_backends, Mapping) else given_backends
+    for backend in filter(_is_wandb, backends):
         given = dict(backend.get("init_kwargs") or {})
         given |= {"group": given.get("group", group), "name": f"{given.get('name', group)}/{part}"}
         backend["init_kwargs"] = given | ({"id": f"{given['id']}-{part}"} if given.get("id") else {})
