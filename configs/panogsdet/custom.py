@@ -1,6 +1,6 @@
 # Your own rooms, labelled with boxes alone: see docs/own-data.md. Depth comes from the shipped network.
 _base_ = [
-    "../_base_/models/panogsdet.py",
+    "../_base_/models/panogsdet_shipped.py",
     "../_base_/datasets/custom.py",
     "../_base_/schedules/panogsdet_stages.py",
     "../_base_/runtime.py",
@@ -10,7 +10,7 @@ work_dir = "work_dirs/panogsdet_custom"
 model = dict(
     # The classes. A runner reads them from train_dataloader, and `init_model` from this file.
     from_labels="data/custom/custom_infos_train.pkl",
-    depth=dict(token_rows=20, hidden_dim=128),
+    # Smaller than the shipped detector, so that it trains on a CPU.
     detector=dict(
         lifting=dict(grid_rows=72, dim=48),
         blocks=dict(voxel_m=0.12),
@@ -18,7 +18,6 @@ model = dict(
         head=dict(dim=64),
     ),
     depth_from="panogsdet",
-    test_cfg=dict(steady_roll=True),
     cache=dict(max_gb=10),
 )
 train_dataloader = dict(batch_size=2, dataset=dict(variants=2))

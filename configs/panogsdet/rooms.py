@@ -11,6 +11,22 @@ model = dict(
     detector=dict(classes=_base_.class_names),
     # The true range is given at times, so that the same weights serve `detect --depth`.
     train_cfg=dict(given_share=0.15, range_error=0.05),
+    # tools/reproduce/calibrate_rooms.py fitted these to the shipped weights.
+    test_cfg=dict(
+        score_thr=0.0,
+        review=dict(
+            slope=2.81,
+            bias=0.44,
+            inside_weight=0.76,
+            class_offsets=dict(
+                zip(
+                    _base_.class_names,
+                    [-0.09, 0.11, 0.59, 0.52, 0.69, -0.19, -1.09, -0.01, -0.14, -0.38, 0.0],
+                    strict=True,
+                )
+            ),
+        ),
+    ),
 )
 train_pipeline = [
     dict(type="LoadERPImage"),
@@ -26,6 +42,7 @@ train_pipeline = [
 
 
 def rooms(*tags, dataset=_base_.train_dataloader.dataset, pipeline=train_pipeline):
+    dataset = dict(dataset, remedy="Make it with `tools/reproduce/render.sh many-rooms`.")
     parts = [dict(dataset, pipeline=pipeline, data_root=f"data/rendered-rooms{tag}") for tag in tags]
     return dict(_delete_=True, type="ConcatDataset", datasets=parts)
 
@@ -41,18 +58,19 @@ train_dataloader = dict(
 test_evaluator = [dict(type="PanoIndoorMetric"), dict(type="PanoDepthMetric"), dict(type="PanoLayoutMetric")]
 val_evaluator = list(test_evaluator)
 
-train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=4000, val_interval=1000)
+train_cfg = dict(_delete_=True, type="IterBasedTrainLoop", max_iters=2100, val_interval=700)
 optim_wrapper = dict(optimizer=dict(type="MuonAdamW"))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.02, by_epoch=False, end=150),
     dict(type="CosineAnnealingLR", eta_min_ratio=0.01, by_epoch=False),
 ]
-default_hooks = dict(checkpoint=dict(by_epoch=False, interval=1000))
+default_hooks = dict(checkpoint=dict(by_epoch=False, interval=700))
 log_processor = dict(by_epoch=False)
 auto_scale_lr = dict(base_batch_size=8)
 stages = dict(
     depth=dict(
         train_dataloader=dict(batch_size=16, num_workers=6, dataset=rooms("", "-heights")),
+        train_cfg=dict(max_iters=2500),
         val_evaluator=test_evaluator[1:],
         test_evaluator=test_evaluator[1:],
         optim_wrapper=dict(optimizer=dict(lr=1.5e-3), clip_grad=dict(max_norm=1)),

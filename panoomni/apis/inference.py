@@ -26,7 +26,6 @@ from panoomni.io.splats import write_splats
 from panoomni.models.frozen.kernels import Precision, frozen_precision, has_native_bfloat16
 from panoomni.models.indoors import Indoors
 from panoomni.models.model_file import is_shipped, load_model
-from panoomni.models.network import Network
 from panoomni.models.outdoors import is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.paths import atomic_write
@@ -119,8 +118,8 @@ class Detector:
         model: `auto`, `omniact3d`, `panogsdet` or a model file. With `auto`, a room gets both shipped models and any
             other scene gets OmniAct3D. Those for rooms are downloaded and loaded when the first room comes.
         device: By default a GPU if there is one.
-        score_thr: The least score to report. By default 0.5 for OmniAct3D's boxes, and for PanoGSDet's 0.4, or 0.3 if
-            it has no box check.
+        score_thr: The least score to report. By default 0.5 for OmniAct3D's boxes, 0.4 for the shipped PanoGSDet's,
+            and 0.3 for those of a PanoGSDet whose scores are not calibrated.
         precision: The frozen networks run in `float32` or `bfloat16`. By default `float32`, as in tools/test.py, except
             for the shipped models on a CPU with instructions for `bfloat16`, where that loses no accuracy.
         **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them. With either of
@@ -148,7 +147,7 @@ class Detector:
         proven = model in ("omniact3d", "panogsdet") and self.device.type == "cpu" and has_native_bfloat16(self.device)
         self.precision: Precision = precision or ("bfloat16" if proven else "float32")
 
-    def _load(self, model: str, **changes: Any) -> Network:
+    def _load(self, model: str, **changes: Any) -> Any:
         network = load_model(model, **changes).to(self.device)
         network.score_thr = network.confident_score if self._score_thr is None else self._score_thr
         return network
@@ -156,8 +155,9 @@ class Detector:
     def _for_rooms(self) -> Indoors:
         with self._lock:  # a batch runs two images at once
             if not self._indoors:
-                others = self._load("omniact3d", classes=[*self.network.classes, "sink"])
-                self._indoors.append(Indoors(self._load("panogsdet", depth_model=self._depth_model), others))
+                furniture = self._load("panogsdet", depth_model=self._depth_model)
+                rest = [name for name in self.network.classes if name not in furniture.classes]
+                self._indoors.append(Indoors(furniture, self._load("omniact3d", classes=rest)))
             return self._indoors[0]
 
     @property
@@ -210,7 +210,7 @@ class Detector:
         if self._chooses and (given is not None or is_room(panorama)):
             indoors = self._for_rooms()
             room = indoors(panorama, given)
-            about = {"method": indoors.method, "frontless": indoors.furniture.classes}
+            about: dict[str, Any] = {"method": indoors.method, "frontless": indoors.furniture.classes}
             return Objects(room.found, indoors.classes, panorama.camera, **about), room
         if isinstance(network, PanoGSDetNetwork):
             if self._knows_only_rooms:

@@ -110,15 +110,19 @@ def _process(batch: "Batch", path: Path, name: Path) -> str:
     if is_video(path):
         records, kept = batch.video(path, name)
         names, table, noted = dict[int, str](), "", 0
+        methods = Counter[str | None]()
         for record, objects in read_results(records):
             names |= {one["id"]: one["class"] for one in objects}
             table = table or "".join(f"\nFrame {record['frame']}: {printable(note)}" for note in objects.notes)
             noted += bool(objects.notes)
+            methods[objects.method] += 1
         table += f"\nThe records of {noted - 1} more frames have such notes." * (noted > 1)
+        table += "".join(f"\n{printable(one)} ran on {count} frames." for one, count in methods.items() if one)
     else:
         objects, kept = batch.photo(path, name)
         names = {one["id"]: one["class"] for one in objects}
-        table = f"\n{objects}\n" if len(objects) else "".join(f"\n{printable(note)}" for note in objects.notes)
+        lines = filter(None, [objects.summary, *objects.notes])
+        table = f"\n{objects}\n" if len(objects) else "".join(f"\n{printable(line)}" for line in lines)
     counts = ", ".join(f"{count} {kind}" for kind, count in Counter(names.values()).most_common()) or "nothing found"
     return printable(f"{path}: {counts}") + (" (kept from an earlier run)" if kept else table)
 

@@ -1,16 +1,83 @@
 """A room by both methods: PanoGSDet's furniture, and the people, screens and other things that OmniAct3D finds."""
 
+from dataclasses import replace
+
+import torch
 from torch import Tensor
 
-from panoomni.geometry.structures import Panorama
-from panoomni.models.panogsdet import Room
+from panoomni.geometry.iou import suppress
+from panoomni.geometry.outlines import keep_inside
+from panoomni.geometry.regions import box_regions, region_iou
+from panoomni.geometry.sphere import points_to_angles
+from panoomni.geometry.structures import Detections, Panorama
+from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
+from panoomni.models.omniact3d.open_detector.rings import room_rings
+from panoomni.models.panogsdet import PanoGSDetNetwork, Room
+from panoomni.models.panogsdet.review import MIRROR_ID, PICTURE_ID, SAME_OBJECT_IOU, sample_regions
+
+_MAP_SPREAD = 0.1  # of the log range that the room's map gives an object
+
+
+def settle(found: Detections, room: Room) -> Detections:
+    """Bring OmniAct3D's boxes into a room: drop what a mirror or a picture shows, and draw the rest to its surface.
+
+    Args:
+        found: The boxes, in the panorama frame.
+        room: PanoGSDet's result for that panorama.
+
+    Returns:
+        The boxes that are kept. Each has moved along its ray and grown with its range, the more the less sure that was.
+    """
+    if room.nyu40 is not None:
+        flat = room.nyu40[MIRROR_ID] + room.nyu40[PICTURE_ID]
+        found = found[sample_regions(flat, box_regions(found.boxes)).mean(1) < 0.5]
+    if found.range_stds_m is None or not len(found):
+        return found
+    boxes, level_m = found.boxes, found.boxes[:, :2].norm(dim=-1)
+    surface_m = sample_regions(room.sphere_range_m, box_regions(boxes)).median(1).values
+    mapped_m = surface_m * points_to_angles(boxes[:, :3])[1].cos() + boxes[:, 3:5].amin(-1) / 2
+    variances = (found.range_stds_m / level_m).square()
+    trust = (surface_m > 0) * variances / (variances + _MAP_SPREAD**2)
+    scales = (mapped_m / level_m) ** trust
+    boxes = torch.cat([scales[:, None] * boxes[:, :6], boxes[:, 6:]], -1)
+    boxes = keep_inside(boxes, room.layout)[0] if room.layout else boxes
+    return replace(found, boxes=boxes, range_stds_m=None)
 
 
 class Indoors:
+    """Both shipped networks as one detector of rooms.
+
+    Args:
+        furniture: It gives the room, the camera's height and its own classes.
+        others: It has none of those classes. Its 2D detector is set to the fewer views that a room needs.
+
+    Attributes:
+        classes: Those of `furniture` and then those of `others`.
+    """
+
     method = "PanoGSDet + OmniAct3D"
 
-    def __init__(self, furniture, others) -> None:
-        self.furniture, self.others, self.classes = furniture, others, furniture.classes
+    def __init__(self, furniture: PanoGSDetNetwork, others: OmniAct3DNetwork) -> None:
+        assert isinstance(others.detector, OpenDetector)
+        others.detector.finders = [replace(finder, rings_of=room_rings) for finder in others.detector.finders]
+        self.furniture, self.others, self.classes = furniture, others, (*furniture.classes, *others.classes)
 
-    def __call__(self, panorama: Panorama, given: Tensor | None) -> Room:
-        return self.furniture.describe([panorama], [given], anchor=True)[0]
+    def __call__(self, panorama: Panorama, range_m: Tensor | None) -> Room:
+        """Find everything in one room.
+
+        Args:
+            panorama: The image and its camera.
+            range_m: None to predict the range, or a map (h, w) in metres over its latitudes, with 0 in holes.
+
+        Returns:
+            The room, whose objects are of `classes`, best first.
+        """
+        room = self.furniture.describe([panorama], [range_m], anchor=True)[0]
+        camera = replace(panorama.camera, height_m=panorama.camera.height_m or room.camera_height_m)
+        others = settle(self.others(replace(panorama, camera=camera)), room)
+        found = Detections.cat([room.found, replace(others, labels=others.labels + len(self.furniture.classes))])
+        # Both may have a name for one thing, such as a toilet. Someone on a chair is two things.
+        regions, theirs = box_regions(found.boxes), found.labels >= len(self.furniture.classes)
+        things = found.labels != self.classes.index("pedestrian")
+        clashes = (region_iou(regions, regions) > SAME_OBJECT_IOU) & (theirs[:, None] | theirs)
+        return replace(room, found=found[suppress(clashes & things & things[:, None], found.scores)])

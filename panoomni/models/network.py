@@ -69,7 +69,7 @@ class Network(nn.Module):
     """
 
     method: ClassVar[str]
-    confident_score: ClassVar[float]
+    confident_score: float
     has_fronts: ClassVar[bool] = False
     detector: Any
 

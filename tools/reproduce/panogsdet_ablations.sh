@@ -2,7 +2,7 @@
 # Table IV of PanoGSDet on rendered rooms, into outputs/panogsdet. Run it again to resume.
 set -euo pipefail
 cd "$(dirname "$0")/../.."
-tools/reproduce/render.sh rooms
+tools/reproduce/render.sh many-rooms
 for row in points lifting optimisation; do
   panoomni train "configs/panogsdet/rooms_$row.py" --resume
   panoomni test "configs/panogsdet/rooms_$row.py" "work_dirs/panogsdet_rooms_$row/best.pth"

@@ -11,6 +11,6 @@ model = dict(
         confidence_weight=8.0,
         dropout=0.1,
     ),
-    test_cfg=dict(steady_roll=True),
+    test_cfg=dict(steady_roll=True, review=dict()),
     frozen_bfloat16=True,
 )

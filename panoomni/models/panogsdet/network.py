@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from panoomni.models.network import Network, Spec
 from panoomni.models.panogsdet.depth import DepthNetwork, SphereEncoder
 from panoomni.models.panogsdet.detector import GaussianDetector
 from panoomni.models.panogsdet.range_maps import is_known, range_on_panorama, range_on_sphere, resize_range, with_errors
+from panoomni.models.panogsdet.review import LEAST_RAW_SCORE, Review
 from panoomni.models.panogsdet.room import Room
 from panoomni.models.panogsdet.surface import floor_heights
 from panoomni.models.panogsdet.survey import Survey, SurveyTargets
@@ -49,6 +50,8 @@ class PanoGSDetNetwork(Network):
         only_classes: Report these of the detector's classes alone, in this order.
         steady_roll: Detect in the panorama rolled to its `anchor_rad`, so that its own roll makes no difference. It
             suits a model that was trained on rolled panoramas.
+        review: The fields of a `Review`, which then goes over the boxes. `detect` reports those from a score of 0.4
+            if it changes the scores, and otherwise from 0.3.
     """
 
     method = "PanoGSDet"
@@ -65,6 +68,7 @@ class PanoGSDetNetwork(Network):
         depth_model: str | None = None,
         only_classes: Sequence[str] = (),
         steady_roll: bool = False,
+        review: Spec | None = None,
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
         self.depth: SphereEncoder | None = self._build_part(build, "depth", depth)
@@ -81,6 +85,9 @@ class PanoGSDetNetwork(Network):
             )
         self.depth_model = MetricDepth(depth_model) if depth_model else None
         self.spec |= {"depth_model": depth_model, "only_classes": list(only_classes), "steady_roll": steady_roll}
+        self.review = None if review is None else Review(**review)
+        if self.review:
+            self.spec["review"], self.confident_score = asdict(self.review), 0.3 if self.review == Review() else 0.4
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -118,7 +125,10 @@ class PanoGSDetNetwork(Network):
     def _survey(self, panoramas: Sequence[Panorama]) -> Survey:
         return full_precision(self._decoder().survey)(self.encode(panoramas), panoramas)
 
-    def _reported(self, found: Detections) -> Detections:
+    def _reported(self, found: Detections, layout: RoomLayout | None, nyu40: Tensor | None) -> Detections:
+        if self.review:
+            found = self.review(found[: self.max_boxes], self.require_detector().classes, layout, nyu40)
+            found = found[found.scores >= self.score_thr]
         if self.only_classes:
             own = [self.classes.index(name) if name in self.classes else -1 for name in self.require_detector().classes]
             found = replace(found, labels=found.labels.new_tensor(own)[found.labels])
@@ -191,19 +201,21 @@ class PanoGSDetNetwork(Network):
         ranges, colours, survey = self._inputs(panoramas, given, anchor)
         if self.detector is not None:
             detect = full_precision(self.detector.__call__)
-            results, gaussians = detect(ranges, colours, survey.features, self.score_thr, self.nms_iou_thr)
+            least_score = LEAST_RAW_SCORE if self.review else self.score_thr
+            results, gaussians = detect(ranges, colours, survey.features, least_score, self.nms_iou_thr)
         heights_m = -floor_heights(ranges) if survey.limits_z_m is None else survey.camera_heights_m()
         rooms, whole = [], ((colours.amax((1, 2)) > 0).float().mean(1) >= _WHOLE_CIRCLE).tolist()
         for index, (panorama, range_m) in enumerate(zip(panoramas, given, strict=True)):
             found, own, predicted = Detections.none(), None, survey.range_m[index]
+            layout = survey.layout(index) if whole[index] else None
+            nyu40 = None if survey.logits is None else survey.logits[index].softmax(0)
             if self.detector is not None:
-                found, own = self._reported(results[index]), gaussians[gaussians.samples == index]
+                found, own = self._reported(results[index], layout, nyu40), gaussians[gaussians.samples == index]
                 own = replace(own, samples=torch.zeros_like(own.samples))
             source = partial(range_on_panorama, predicted) if range_m is None else partial(resize_range, range_m)
             height_m = float(heights_m[index]) if heights_m[index] > 0 else None
-            layout = survey.layout(index) if whole[index] else None
-            nyu40 = None if survey.logits is None else survey.logits[index].softmax(0)
-            room = Room(found, own, partial(source, panorama), range_m is not None, height_m, layout, nyu40)
+            about = (range_m is not None, ranges[index], height_m, layout, nyu40)
+            room = Room(found, own, partial(source, panorama), *about)
             rooms.append(room.unrolled(shifts_px[index], panorama.image.shape[2]))
         return rooms
 

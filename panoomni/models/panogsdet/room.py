@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
@@ -21,6 +22,7 @@ class Room:
         gaussians: Its Gaussians, or None from a model that only estimates range.
         range_map: Gives the range (H, W) in metres that it used, on the panorama's own pixels, and 0 where unknown.
         range_given: Whether that range came from the caller.
+        sphere_range_m: (h, 2 * h) the same over the whole sphere, on the grid of the Gaussians.
         camera_height_m: How far its floor is below the camera, or None if no floor shows.
         layout: The room itself, if the depth network finds it and the panorama goes all the way round.
         nyu40: (41, h, 2 * h) the probability of each NYU40 id over the sphere, if the depth network gives it.
@@ -30,6 +32,7 @@ class Room:
     gaussians: Gaussians | None
     range_map: Callable[[], Tensor]
     range_given: bool
+    sphere_range_m: Tensor
     camera_height_m: float | None = None
     layout: RoomLayout | None = None
     nyu40: Tensor | None = None
@@ -41,6 +44,11 @@ class Room:
         angle_rad = math.tau * shift_px / width_px
         found = replace(self.found, boxes=turn_boxes(self.found.boxes, angle_rad))
         gaussians = None if self.gaussians is None else self.gaussians.turned(found.boxes.new_tensor([angle_rad]))
-        nyu40 = None if self.nyu40 is None else self.nyu40.roll(-round(shift_px / width_px * self.nyu40.shape[2]), 2)
+        maps: dict[str, Any] = {"sphere_range_m": self.sphere_range_m, "nyu40": self.nyu40}
+        maps = {
+            name: one.roll(-round(shift_px / width_px * one.shape[-1]), -1)
+            for name, one in maps.items()
+            if one is not None
+        }
         turned = replace(self, found=found, gaussians=gaussians, layout=self.layout and self.layout.turned(angle_rad))
-        return replace(turned, nyu40=nyu40, range_map=lambda: self.range_map().roll(-shift_px, 1))
+        return replace(turned, **maps, range_map=lambda: self.range_map().roll(-shift_px, 1))
