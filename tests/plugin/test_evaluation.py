@@ -42,6 +42,18 @@ def test_detect_without_the_stack_gives_the_boxes_of_the_test_loop(config, train
         assert_same_boxes(from_bottom_centre(torch.tensor(result["bboxes_3d"])), boxes[:, [0, 1, 2, 4, 3, 5, 6]], 1e-3)
         assert result["scores_3d"] == pytest.approx([row["detection_score"] for row in rows], abs=1e-4)
         assert [result["classes"][label] for label in result["labels_3d"]] == [row["detection_name"] for row in rows]
+    scores = []
+    for results in (tmp_path / "results_nusc.json", tmp_path / "preds"):
+        command = [
+            "evaluate",
+            results,
+            config.parent / "shapes_infos_test.pkl",
+            "--work-dir",
+            results.with_suffix(".s"),
+        ]
+        assert main(list(map(str, command))) == 0
+        scores.append(read_report(results.with_suffix(".s") / "report_test.json").metrics)
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3) and scores[0]["pano/mAP"] > 0.3
 
 
 def test_a_model_file_is_scored_and_drawn(config, trained, tmp_path):
