@@ -11,7 +11,7 @@ model = dict(
     depth_from="panogsdet",
     detector=dict(
         classes=_base_.class_names,
-        lifting=dict(grid_rows=64, dim=48),
+        lifting=dict(grid_rows=64, dim=32),
         blocks=dict(voxel_m=0.12),
         splat_loss=dict(face_px=32),
         head=dict(dim=64),

@@ -31,8 +31,7 @@ for scenes in "$@"; do
     metrics=(pano/{mAP,NDS3,mATE,mASE,mAOE})
   else
     # The rows read only the first rooms of a larger set, which converting again would cut down.
-    [ -e data/rendered-rooms/rendered-rooms_infos_test.pkl ] ||
-      panoomni convert rendered-rooms --frames 500 100 100 --size 896 448
+    [ -e data/rendered-rooms/rendered-rooms_infos_test.pkl ] || tools/reproduce/render.sh rooms
     row panogsdet configs/panogsdet/benchmark.py
     row tr3d projects/TR3D/configs/tr3d_rendered_rooms.py
     row imvoxelnet projects/ImVoxelNet/configs/imvoxelnet_r18_rendered_rooms.py
