@@ -76,7 +76,8 @@ def _cut(ring: _Ring, image: NDArray[np.uint8], camera: ERPCamera) -> NDArray[np
     small = cv2.resize(image, (width, height), interpolation=cv2.INTER_AREA)
     places, seen = _lookup(ring, camera, height, width)
     views = cv2.remap(small, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_WRAP)  # type: ignore[call-overload]
-    return cv2.bitwise_and(views, views, mask=seen).reshape(ring.count, ring.height, ring.width, 3)
+    views = np.asarray(cv2.bitwise_and(views, views, mask=seen), np.uint8)
+    return views.reshape(ring.count, ring.height, ring.width, 3)
 
 
 def _view_labels(boxes: Tensor, lidar2img: Tensor, height: int, width: int) -> InstanceData:
