@@ -59,7 +59,7 @@ def test_a_tilted_photo_gives_level_boxes(seen):
 
 
 def test_the_three_lines_in_the_docs_run_with_no_connection(tmp_path):
-    Detector()  # downloads
+    Detector()(SAMPLE_PANORAMA)  # downloads
     (tmp_path / "photo.jpg").write_bytes(SAMPLE_PANORAMA.read_bytes())
     cut_off = "import socket; socket.socket.connect = socket.getaddrinfo = lambda *_, **__: __import__('os')._exit(9)\n"
     env = {key: value for key, value in os.environ.items() if key != "HF_HUB_OFFLINE"}

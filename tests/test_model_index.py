@@ -12,4 +12,4 @@ def test_the_model_index_names_real_files_and_the_figures_in_the_docs():
     assert all(f" {value}" in results for model in models for value in model["Results"][0]["Metrics"].values())
     weights = {ROOT / model["Weights"] for model in models if "Weights" in model}
     assert weights == set(SHIPPED.values())
-    assert sum(path.stat().st_size for path in weights) < 30e6
+    assert sum(path.stat().st_size for path in weights) < 25e6

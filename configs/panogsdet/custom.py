@@ -18,6 +18,7 @@ model = dict(
         head=dict(dim=64),
     ),
     depth_from="panogsdet",
+    test_cfg=dict(range_scale=1.15),  # as the shipped model has for photographs; for rendered rooms, make it 1
     cache=dict(max_gb=10),
 )
 train_dataloader = dict(batch_size=2, dataset=dict(variants=2))

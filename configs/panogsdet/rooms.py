@@ -7,24 +7,19 @@ _base_ = [
 ]
 work_dir = "work_dirs/panogsdet_rooms"
 
+offsets = [0.02, -0.07, 0.55, 0.44, 0.46, -0.18, -1.17, 0.06, 0.06, -0.15, 0.0]
 model = dict(
     detector=dict(classes=_base_.class_names),
     # The true range is given at times, so that the same weights serve `detect --depth`.
     train_cfg=dict(given_share=0.15, range_error=0.05),
-    # tools/reproduce/calibrate_rooms.py fitted these to the shipped weights.
+    # tools/reproduce/calibrate_rooms.py fitted these to the shipped weights. Their range_scale is for photographs alone.
     test_cfg=dict(
         score_thr=0.0,
         review=dict(
-            slope=2.81,
-            bias=0.44,
-            inside_weight=0.76,
-            class_offsets=dict(
-                zip(
-                    _base_.class_names,
-                    [-0.09, 0.11, 0.59, 0.52, 0.69, -0.19, -1.09, -0.01, -0.14, -0.38, 0.0],
-                    strict=True,
-                )
-            ),
+            slope=3.12,
+            bias=0.23,
+            inside_weight=1.05,
+            class_offsets=dict(zip(_base_.class_names, offsets, strict=True)),
         ),
     ),
 )
@@ -78,4 +73,4 @@ stages = dict(
     ),
 )
 randomness = dict(seed=1)
-del rooms
+del offsets, rooms

@@ -34,11 +34,11 @@ def settle(found: Detections, room: Room) -> Detections:
     if found.range_stds_m is None or not len(found):
         return found
     boxes, level_m = found.boxes, found.boxes[:, :2].norm(dim=-1)
-    surface_m = sample_regions(room.sphere_range_m, box_regions(boxes)).median(1).values
-    mapped_m = surface_m * points_to_angles(boxes[:, :3])[1].cos() + boxes[:, 3:5].amin(-1) / 2
+    ranges_m = sample_regions(room.sphere_range_m, box_regions(boxes)).quantile(boxes.new_tensor([0.5, 1]), 1)
+    mapped_m, farthest_m = ranges_m * points_to_angles(boxes[:, :3])[1].cos() + boxes[:, 3:5].amin(-1) / 2
     variances = (found.range_stds_m / level_m).square()
-    trust = (surface_m > 0) * variances / (variances + _MAP_SPREAD**2)
-    scales = (mapped_m / level_m) ** trust
+    scales = (mapped_m / level_m) ** (variances / (variances + _MAP_SPREAD**2))
+    scales = torch.where(ranges_m[0] > 0, scales.minimum(farthest_m / level_m), 1)  # nothing shows through a surface
     boxes = torch.cat([scales[:, None] * boxes[:, :6], boxes[:, 6:]], -1)
     boxes = keep_inside(boxes, room.layout)[0] if room.layout else boxes
     return replace(found, boxes=boxes, range_stds_m=None)

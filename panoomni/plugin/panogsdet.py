@@ -45,7 +45,8 @@ class PanoGSDet(StagedDetector):
         train_cfg: Beside `stage`: `scale_jitter`, the share by which a room may grow or shrink; `given_share`,
             the share of panoramas that get their ground-truth range although `range_source` is `predicted`; and
             `range_error`, as for `PanoGSDetNetwork.detection_loss`.
-        test_cfg: The network's `score_thr`, `nms_iou_thr`, `max_boxes`, `steady_roll` and `review`.
+        test_cfg: The network's `score_thr`, `nms_iou_thr`, `max_boxes`, `steady_roll`, `review` and
+            `range_scale`.
         parts: The parts that have trained weights or are about to be trained. The runner sets it. Without `depth`, only
             the pretrained share of the depth network is built. By default everything is built.
         **kwargs: Those of `StagedDetector`.

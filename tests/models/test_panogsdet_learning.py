@@ -71,7 +71,10 @@ def foreground_ap(gaussians, surface):
 
 
 def test_the_depth_decoder_reads_more_from_an_image_than_its_latitudes_tell(network):
-    assert unseen_abs_rel(lambda images: [one for one, _ in network.estimate_range(images)]) < 0.8 * abs_rel_of_latitude_alone()
+    assert (
+        unseen_abs_rel(lambda images: [one for one, _ in network.estimate_range(images)])
+        < 0.8 * abs_rel_of_latitude_alone()
+    )
 
 
 def test_panoformer_soon_learns_the_rough_range_of_any_room():

@@ -27,7 +27,7 @@ from panoomni.geometry.sphere import points_to_angles
 from panoomni.io.results import Objects
 from panoomni.io.rows import read_names
 from panoomni.io.tables import as_text
-from panoomni.metrics.matches import TRUE_POSITIVE
+from panoomni.metrics.matches import IGNORED, TRUE_POSITIVE
 from panoomni.metrics.nuscenes import DISTANCES_M, ERROR_DISTANCE_M, Frame, Protocol, evaluate, match_class
 
 CLASSES = kitti.CLASSES[:2]
@@ -70,6 +70,18 @@ def score_table(frames: list[Frame]) -> list[list[str]]:
     return rows
 
 
+def reliability_table(frames: list[Frame]) -> list[list[str]]:
+    """The heading, and for each band of scores the share of its boxes that are within 2 m of an object."""
+    tables = [match_class(one, label, (0, MAX_RANGE_M), math.tau)[1] for one in frames for label in range(len(CLASSES))]
+    scores, outcomes = np.concatenate(tables)[:, [0, 4 + DISTANCES_M.index(ERROR_DISTANCE_M)]].T
+    rows = [["mean score", "boxes", "right"]]
+    for band in np.unique(bands := (5 * scores).astype(int)):
+        if (within := (bands == band) & (outcomes != IGNORED)).any():
+            right = (outcomes[within] == TRUE_POSITIVE).mean()
+            rows.append([f"{scores[within].mean():.2f}", str(within.sum()), f"{right:.2f}"])
+    return rows
+
+
 def run(args: argparse.Namespace) -> int:
     path = args.frames or args.root / "ImageSets/val.txt"
     if not path.is_file() or not (ids := read_names(path)):
@@ -83,7 +95,7 @@ def run(args: argparse.Namespace) -> int:
             image = Path(folder, record["images"][CAMERA_KEY]["img_path"])
             frames.append(pair(record, detector(image, lat_range_deg=lat_range_deg, camera_height_m=camera.height_m)))
     print(f"{args.model} in {detector.precision}, on {len(frames)} panoramas of {len(ids)} frames")
-    print(as_text(score_table(frames)))
+    print(as_text(reliability_table(frames)), as_text(score_table(frames)), sep="\n\n")
     return 0
 
 

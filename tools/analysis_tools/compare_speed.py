@@ -143,7 +143,7 @@ def cache(args: argparse.Namespace, folder: Path) -> Rows:
         own = (
             [f"model.cache.directory={folder / 'features'}"]
             if cached
-            else ["model.cache=None", "train_cfg.max_epochs=1"]
+            else ["model.cache=None", "model.proposal_cache=None", "train_cfg.max_epochs=1"]
         )
         command = [*PANOOMNI, "train", CONFIGS / "omniact3d/streets.py", "--work-dir", folder / f"run-{cached}"]
         run([*command, "--cfg-options", *options, *own])

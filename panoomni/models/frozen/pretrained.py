@@ -13,6 +13,7 @@ from torch import Tensor
 from panoomni.errors import PanoOmniError
 from panoomni.models.frozen.onnx_graph import OnnxGraph
 from panoomni.models.frozen.revisions import downloaded_folder, split_revision
+from panoomni.paths import file_digest
 
 DEFAULT_DETECTOR_2D = "facebook/detr-resnet-50"
 DEFAULT_PROMPTED_DETECTOR = "google/owlvit-base-patch32"
@@ -92,7 +93,8 @@ class Pretrained:
         with _loading(name) as transformers:
             self.processor = _fetch(transformers.AutoImageProcessor, name)
         self.network: Any = None
-        self.graph = OnnxGraph(Path(name, GRAPH_FILE)) if Path(name, GRAPH_FILE).is_file() else None
+        self._graph_file = Path(name, GRAPH_FILE)
+        self.graph = OnnxGraph(self._graph_file) if self._graph_file.is_file() else None
         if self.graph:
             return
         with _loading(name) as transformers:
@@ -112,6 +114,8 @@ class Pretrained:
     @cached_property
     def digest(self) -> str:
         """A hash of the weights."""
+        if self.graph:
+            return file_digest(self._graph_file)
         content = hashlib.sha256()
         for _, weight in sorted(self.network.state_dict().items()):
             content.update(weight.float().contiguous().cpu().numpy().data)

@@ -52,6 +52,8 @@ class PanoGSDetNetwork(Network):
             suits a model that was trained on rolled panoramas.
         review: The fields of a `Review`, which then goes over the boxes. `detect` reports those from a score of 0.4
             if it changes the scores, and otherwise from 0.3.
+        range_scale: Multiplies every length that `depth` predicts for the detector. A network that learnt from rendered
+            rooms takes real ones for smaller than they are.
     """
 
     method = "PanoGSDet"
@@ -69,6 +71,7 @@ class PanoGSDetNetwork(Network):
         only_classes: Sequence[str] = (),
         steady_roll: bool = False,
         review: Spec | None = None,
+        range_scale: float = 1.0,
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
         self.depth: SphereEncoder | None = self._build_part(build, "depth", depth)
@@ -85,6 +88,7 @@ class PanoGSDetNetwork(Network):
             )
         self.depth_model = MetricDepth(depth_model) if depth_model else None
         self.spec |= {"depth_model": depth_model, "only_classes": list(only_classes), "steady_roll": steady_roll}
+        self.range_scale = self.spec["range_scale"] = range_scale
         self.review = None if review is None else Review(**review)
         if self.review:
             self.spec["review"], self.confident_score = asdict(self.review), 0.3 if self.review == Review() else 0.4
@@ -99,7 +103,7 @@ class PanoGSDetNetwork(Network):
         if self.detector is None:
             raise PanoOmniError(
                 "The model holds a depth network and no trained detector. Train the stage 'detector' and use its "
-                "result. To score the range alone, set model.train_cfg.stage=depth."
+                "result. To score the range alone, test with the config in that stage's folder, depth/."
             )
         return self.detector
 
@@ -144,7 +148,7 @@ class PanoGSDetNetwork(Network):
         rows, reads = detector.lifting.grid_rows if detector else 64, detector is not None and detector.uses_features
         colours = sphere_images(panoramas, rows)
         if (predicts and not self.depth_model) or (reads and (self.depth is None or self.depth.decodes_features)):
-            survey = self._survey(panoramas)
+            survey = self._survey(panoramas).scaled(torch.full_like(colours[:, 0, 0, 0], self.range_scale))
         else:
             survey = Survey(0 * colours[:, 0], self.encode(panoramas) if reads else colours)
         own = resize_wrapped(survey.range_m[:, None], rows, 2 * rows)[:, 0] * (colours.amax(1) > 0)

@@ -129,9 +129,9 @@ class ERPHeadBase(FCOSMono3DHead):
             boxes = torch.cat([boxes, rotate_z(torch.stack([codes[:, 8], -codes[:, 7]], -1), lon)], -1)
         footprints, with_background = xywhr2xyxyr(boxes[:, [0, 1, 3, 4, 6]]), F.pad(scores[best], (0, 1))
         kinds = attributes[best].argmax(-1) if self.pred_attrs else torch.zeros_like(best)
-        boxes, scores, labels, kinds = box3d_multiclass_nms(
-            boxes, footprints, with_background, cfg.score_thr, cfg.max_per_img, cfg, mlvl_attr_scores=kinds
-        )
+        on_cpu = (one.cpu() for one in (boxes, footprints, with_background))  # mmcv may have no CUDA ops
+        kept = box3d_multiclass_nms(*on_cpu, cfg.score_thr, cfg.max_per_img, cfg, mlvl_attr_scores=kinds.cpu())
+        boxes, scores, labels, kinds = (one.to(codes.device) for one in kept)
         found = InstanceData(bboxes_3d=LiDARInstance3DBoxes(boxes, boxes.shape[1]), scores_3d=scores, labels_3d=labels)
         if self.pred_attrs:
             found.attr_labels = kinds.long()
