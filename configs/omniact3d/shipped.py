@@ -26,6 +26,7 @@ model = dict(
         min_score=0.4,
         skip_labels=[class_names.index("toilet"), class_names.index("tv")],  # rendered rooms do not label them
     ),
+    test_cfg=dict(score_thr=0.002, calibration=(2.0, -0.35)),  # fitted on 160 of KITTI's training frames
     cache=dict(max_gb=30, jitters=1),
     frozen_bfloat16=True,
 )

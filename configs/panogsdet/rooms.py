@@ -12,7 +12,7 @@ model = dict(
     detector=dict(classes=_base_.class_names),
     # The true range is given at times, so that the same weights serve `detect --depth`.
     train_cfg=dict(given_share=0.15, range_error=0.05),
-    # tools/reproduce/calibrate_rooms.py fitted these to the shipped weights. Their range_scale is for photographs alone.
+    # tools/reproduce/calibrate_rooms.py fitted these to the shipped weights. Their range_scale suits only photos.
     test_cfg=dict(
         score_thr=0.0,
         review=dict(

@@ -118,8 +118,8 @@ class Detector:
         model: `auto`, `omniact3d`, `panogsdet` or a model file. With `auto`, a room gets both shipped models and any
             other scene gets OmniAct3D. Those for rooms are downloaded and loaded when the first room comes.
         device: By default a GPU if there is one.
-        score_thr: The least score to report. By default 0.5 for OmniAct3D's boxes, 0.4 for the shipped PanoGSDet's,
-            and 0.3 for those of a PanoGSDet whose scores are not calibrated.
+        score_thr: The least score to report. By default 0.4 for a model with calibrated scores, as the shipped ones
+            have, and otherwise 0.5 for OmniAct3D and 0.3 for PanoGSDet.
         precision: The frozen networks run in `float32` or `bfloat16`. By default `float32`, as in tools/test.py, except
             for the shipped models on a CPU with instructions for `bfloat16`, where that loses no accuracy.
         **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them. With either of
@@ -202,8 +202,8 @@ class Detector:
                 camera = replace(objects.camera, height_m=round(room.camera_height_m, 3))
                 objects = replace(objects, camera=camera, camera_height_estimated=True)
         notes = photo.notes + ("The model has no trained detector, and only estimates range.",) * (not objects.classes)
-        about = {"found": objects.found.cpu(), "placement": photo.placement, "layout": photo.layout, "notes": notes}
-        return Result(**vars(objects) | about, photo=photo, room=room)
+        objects = replace(objects, found=objects.found.cpu(), placement=photo.placement, layout=photo.layout)
+        return Result(**vars(replace(objects, notes=notes)), photo=photo, room=room)
 
     def _detect(self, panorama: Panorama, given: Tensor | None) -> tuple[Objects, Room | None]:
         network, room = self.network, None

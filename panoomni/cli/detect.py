@@ -28,7 +28,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("paths", nargs="+", type=Path, metavar="PATH", help="360 photos and videos, or folders of them")
     add("--out-dir", type=Path, default=Path("outputs"), metavar="DIR", help="for preds/ and vis/ (default: outputs)")
     add("--export", nargs="+", choices=["csv", *_FOLDERS], default=[], help="also write; ply and depth are of rooms")
-    add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.5; furniture: 0.4)")
+    add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.4 for the shipped models)")
     add("--every", type=positive, default=1, metavar="N", help="of a video, take one frame in N")
     add("--resume", action="store_true", help="keep what an earlier run made from the same files and settings")
 

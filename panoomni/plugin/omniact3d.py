@@ -33,7 +33,7 @@ class OmniAct3D(StagedDetector):
             Each is called with the matched boxes and their ground truth, both (P, 7) in the panorama frame.
         parts: The parts to build, which a runner sets from the stage and the checkpoint. By default all are built.
             Without `detector`, the open detector is built with no learnt heads.
-        test_cfg: The network's `score_thr`, `nms_iou_thr` and `max_boxes`.
+        test_cfg: The network's `score_thr`, `nms_iou_thr`, `max_boxes` and `calibration`.
         train_cfg, **kwargs: Those of `StagedDetector`.
     """
 

@@ -48,7 +48,9 @@ def test_known_errors_give_known_scores(tool, root, tmp_path, capsys):
 
     tool["run"].__globals__["Detector"] = Detector
     assert tool["main"]([str(root)]) == 0
-    assert [line.split() for line in capsys.readouterr().out.splitlines()[-2:]] == [
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert ["0.65", "2", "1.00"] in rows  # the two boxes that are judged are both right
+    assert rows[-2:] == [
         ["car", "2", "1.000", "0.200", "0.250", "0.300"],
         ["pedestrian", "0", "0.000", "-", "-", "-"],
     ]

@@ -31,7 +31,7 @@ from panoomni.metrics.matches import IGNORED, TRUE_POSITIVE
 from panoomni.metrics.nuscenes import DISTANCES_M, ERROR_DISTANCE_M, Frame, Protocol, evaluate, match_class
 
 CLASSES = kitti.CLASSES[:2]
-MAX_RANGE_M, SCORE_THR = 40.0, 0.05
+MAX_RANGE_M, SCORE_THR = 40.0, 0.002
 HEADING = ["class", "objects", "AP", "translation error (m)", "size error", "heading error (rad)"]
 
 

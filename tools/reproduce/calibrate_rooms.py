@@ -105,8 +105,8 @@ def calibrate(args: argparse.Namespace) -> int:
         found, layout = result.found, result.room_layout
         inside = keep_inside(found.boxes, layout)[1] if layout else torch.ones(len(found))
         columns = [verdicts(found, result.classes, objects), torch.full_like(inside, index % FOLDS)]
-        columns = torch.stack([*columns, found.scores.logit(), inside], -1)
-        rows.append(torch.cat([columns, CLASS_SCALE * F.one_hot(found.labels, len(result.classes))], -1))
+        classes = CLASS_SCALE * F.one_hot(found.labels, len(result.classes))
+        rows.append(torch.column_stack([*columns, found.scores.logit(), inside, classes]))
     table = torch.cat(rows)
     table = table[~table[:, 0].isnan()]
     right, folds, inputs, scores = table[:, 0], table[:, 1], table[:, 2:], torch.zeros(len(table))

@@ -1,11 +1,12 @@
 """OmniAct3D whole: the one network behind both `panoomni detect` and the mmdet3d detector."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+import torch
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
@@ -38,6 +39,8 @@ class OmniAct3DNetwork(Network):
         score_thr, nms_iou_thr, max_boxes: See `Network`.
         geometry: The spec of a `GeometryBranch`, which gives the open detector its memory and its 3D head.
         fusion: The spec of a `Fusion`, which needs that branch.
+        calibration: The slope and the bias of a line that turns a score's logit into that of the box being right.
+            `detect` then reports from a score of 0.4, and otherwise from 0.5.
         **refiners: The specs of `Refiner`s, by the names of their stages. They act in the order of those names.
     """
 
@@ -57,9 +60,13 @@ class OmniAct3DNetwork(Network):
         max_boxes: int = 500,
         geometry: Spec | None = None,
         fusion: Spec | None = None,
+        calibration: Sequence[float] | None = None,
         **refiners: Spec | None,
     ) -> None:
         super().__init__(score_thr, nms_iou_thr, max_boxes)
+        self.calibration = calibration
+        if calibration:
+            self.spec["calibration"], self.confident_score = list(calibration), 0.4
         self.geometry: GeometryBranch | None = self._build_part(build, "geometry", geometry)
         if self.geometry and (heads := upgrade_part(detector).get("heads", {})) is not None:
             if detector["type"] != "OpenDetector":
@@ -104,7 +111,12 @@ class OmniAct3DNetwork(Network):
     def detect(self, panorama: Panorama) -> tuple[Detections, Hypotheses, Tensor]:
         """`Chain.detect` with this network's thresholds, and without whatever carries the camera."""
         panorama, back_rad = self._anchored(panorama)
-        found, hypotheses, rows = self.chain.detect(panorama, self.score_thr, self._suppress)
+        least_score, (slope, bias) = self.score_thr, self.calibration or (1, 0)
+        if self.calibration:
+            least_score = float(((torch.tensor(float(least_score)).logit() - bias) / slope).sigmoid())
+        found, hypotheses, rows = self.chain.detect(panorama, least_score, self._suppress)
+        if self.calibration:
+            found = replace(found, scores=(slope * found.scores.logit() + bias).sigmoid())
         if back_rad:
             states = wrap_states(hypotheses.states + hypotheses.states.new_tensor([0, back_rad, 0, 0, 0, 0, 0]))
             hypotheses = replace(hypotheses, states=states, regions=turn_regions(hypotheses.regions, back_rad))
