@@ -64,7 +64,7 @@ class ERPLiftSplat(nn.Module):
         Returns:
             (C, cells, cells), whose rows run along y and whose columns run along x of the panorama frame.
         """
-        lon, lat = camera.pixel_angles(*probs.shape[1:], probs.device)
+        lon, lat = camera.pixel_angles(probs.shape[1], probs.shape[2], probs.device)
         z = self.ranges_m[:, None] * lat[:, 0].tan()
         probs = probs * ((z >= self.z_range_m[0]) & (z < self.z_range_m[1]))[..., None]
         # A column's points at one range share a cell, so the frustum of (bins, h, w, C) never has to be formed.
@@ -86,8 +86,9 @@ class ERPLiftSplat(nn.Module):
         Returns:
             (B, out_channels, cells, cells), laid out as by `splat`.
         """
+        rows, columns = maps.shape[2:]
         # A convolution cannot tell its row, which for a point on the ground decides the range.
-        lats = torch.stack([one.pixel_angles(*maps.shape[2:], maps.device)[1] for one in cameras])[:, None]
+        lats = torch.stack([one.pixel_angles(rows, columns, maps.device)[1] for one in cameras])[:, None]
         out, bins = self.layers(torch.cat([maps, (8 * lats).asinh()], 1)).float(), len(self.ranges_m)
         triples = zip(out[:, :bins].softmax(1), out[:, bins:], cameras, strict=True)
         with torch.autocast(maps.device.type, enabled=False):
