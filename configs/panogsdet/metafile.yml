@@ -3,7 +3,7 @@ Collections:
   - Name: PanoGSDet
     Metadata:
       Architecture: [DINOv2, PanoFormer, Semantic Gaussians, TR3D]
-      Training Resources: 2 CPU cores
+      Training Resources: 1 H100
     Paper:
       Title: "Towards Accurate Single Panoramic 3D Detection: A Semantic Gaussian Centric Approach"
       URL: https://arxiv.org/abs/2605.14601
@@ -16,18 +16,9 @@ Models:
       Training Data: Rendered rooms
     Results:
       - Task: 3D Object Detection
-        Dataset: 200 rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.544, mAP@0.50: 0.213}
+        Dataset: 200 rectangular rendered rooms, predicted depth
+        Metrics: {mAP@0.25: 0.760, mAP@0.50: 0.553}
     Weights: panoomni/assets/panogsdet.safetensors
-  - Name: panogsdet_rooms_points
-    In Collection: PanoGSDet
-    Config: configs/panogsdet/rooms_points.py
-    Metadata:
-      Training Data: Rendered rooms
-    Results:
-      - Task: 3D Object Detection
-        Dataset: 200 rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.422, mAP@0.50: 0.191}
   - Name: panogsdet_rooms_lifting
     In Collection: PanoGSDet
     Config: configs/panogsdet/rooms_lifting.py
@@ -35,14 +26,5 @@ Models:
       Training Data: Rendered rooms
     Results:
       - Task: 3D Object Detection
-        Dataset: 200 rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.561, mAP@0.50: 0.202}
-  - Name: panogsdet_rooms_optimisation
-    In Collection: PanoGSDet
-    Config: configs/panogsdet/rooms_optimisation.py
-    Metadata:
-      Training Data: Rendered rooms
-    Results:
-      - Task: 3D Object Detection
-        Dataset: 200 rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.462, mAP@0.50: 0.180}
+        Dataset: 200 rectangular rendered rooms, predicted depth
+        Metrics: {mAP@0.25: 0.747, mAP@0.50: 0.532}

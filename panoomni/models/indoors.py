@@ -15,15 +15,17 @@ from panoomni.models.omniact3d.open_detector.rings import room_rings
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.models.panogsdet.review import MIRROR_ID, PICTURE_ID, SAME_OBJECT_IOU, sample_regions
 
+_PERSON = "pedestrian"
 _MAP_SPREAD = 0.1  # of the log range that the room's map gives an object
 
 
-def settle(found: Detections, room: Room) -> Detections:
+def settle(found: Detections, room: Room, person: int) -> Detections:
     """Bring OmniAct3D's boxes into a room: drop what a mirror or a picture shows, and draw the rest to its surface.
 
     Args:
         found: The boxes, in the panorama frame.
         room: PanoGSDet's result for that panorama.
+        person: The label of people. Anything else that stands beyond the walls is dropped, as it is not in the room.
 
     Returns:
         The boxes that are kept. Each has moved along its ray and grown with its range, the more the less sure that was.
@@ -40,8 +42,8 @@ def settle(found: Detections, room: Room) -> Detections:
     scales = (mapped_m / level_m) ** (variances / (variances + _MAP_SPREAD**2))
     scales = torch.where(ranges_m[0] > 0, scales.minimum(farthest_m / level_m), 1)  # nothing shows through a surface
     boxes = torch.cat([scales[:, None] * boxes[:, :6], boxes[:, 6:]], -1)
-    boxes = keep_inside(boxes, room.layout)[0] if room.layout else boxes
-    return replace(found, boxes=boxes, range_stds_m=None)
+    boxes, inside = keep_inside(boxes, room.layout) if room.layout else (boxes, torch.ones_like(level_m))
+    return replace(found, boxes=boxes, range_stds_m=None)[(inside >= 0.5) | (found.labels == person)]
 
 
 class Indoors:
@@ -74,10 +76,10 @@ class Indoors:
         """
         room = self.furniture.describe([panorama], [range_m], anchor=True)[0]
         camera = replace(panorama.camera, height_m=panorama.camera.height_m or room.camera_height_m)
-        others = settle(self.others(replace(panorama, camera=camera)), room)
+        others = settle(self.others(replace(panorama, camera=camera)), room, self.others.classes.index(_PERSON))
         found = Detections.cat([room.found, replace(others, labels=others.labels + len(self.furniture.classes))])
         # Both may have a name for one thing, such as a toilet. Someone on a chair is two things.
         regions, theirs = box_regions(found.boxes), found.labels >= len(self.furniture.classes)
-        things = found.labels != self.classes.index("pedestrian")
+        things = found.labels != self.classes.index(_PERSON)
         clashes = (region_iou(regions, regions) > SAME_OBJECT_IOU) & (theirs[:, None] | theirs)
         return replace(room, found=found[suppress(clashes & things & things[:, None], found.scores)])

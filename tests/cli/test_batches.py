@@ -256,8 +256,8 @@ def test_help_answers_within_a_second():
 
 
 def test_a_walk_that_leaves_the_house_keeps_its_rooms(turning_video, tmp_path, monkeypatch):
-    matches = iter([1.0, -1.0])
-    monkeypatch.setattr("panoomni.models.panogsdet.outdoors.outdoor_logits", lambda *_: next(matches))
+    matches = iter([99.0, -99.0])
+    monkeypatch.setattr("panoomni.models.outdoors._outdoor_logit", lambda *_: next(matches))
     assert detect(turning_video, tmp_path, "--every", 3) == 0
     (_, outside), (_, inside) = read_results(tmp_path / "preds/walk 1.MP4.jsonl")
     assert len(outside) == 0 < len(inside) and "outdoor" in outside.notes[0]

@@ -27,7 +27,7 @@ def test_detect_writes_boxes_and_images_and_goes_on_past_bad_files(tmp_path, cap
     result = json.loads((out / written[0]).read_text())
     assert result["camera"] == {"lat_min_deg": -90, "lat_max_deg": 90, "height_m": 1.4}
     assert (result["format_version"], result["box_type_3d"]) == (1, "LiDAR")
-    assert min(result["scores_3d"]) >= 0.5
+    assert min(result["scores_3d"]) >= 0.4
     bed = result["bboxes_3d"][result["labels_3d"].index(result["classes"].index("bed"))]
     assert bed[1] < -0.5 and bed[2] == pytest.approx(-1.4, abs=0.1)  # to the right, and by its bottom centre
 

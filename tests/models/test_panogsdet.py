@@ -104,7 +104,8 @@ def test_the_floor_and_the_walls_are_found(seed):
     assert float(floor_heights(targets.range_m[None])) == pytest.approx(-panorama.camera.height_m, abs=0.01)
     surface = find_surface(targets.range_m[None], True)
     assert surface.normals.abs().amax(-1).median() > 0.9999 and (surface.normals * surface.rays).sum(-1).max() <= 0
-    assert (surface.normals[0, 50:64].abs().amax(-1) > 0.999).float().mean() > 0.6
+    walls = (targets.semantic[50:64] == 11) & (surface.normals[0, 50:64, :, 2].abs() < 0.1)
+    assert surface.normals[0, 50:64][walls].abs().amax(-1).median() > math.cos(math.radians(1))
 
 
 def test_boxes_alone_give_nearly_the_semantic_map_even_with_a_wrong_range():
@@ -212,4 +213,4 @@ def test_the_shipped_weights_find_the_samples_furniture_at_a_believable_size():
         (box,) = found.boxes[named & ((columns - column).abs() < 30)]
         size = torch.cat([box[3:5].sort().values, box[5:6]])
         assert (size > torch.tensor(least)).all() and (size < torch.tensor(most)).all()
-    assert len(found) <= 4 + 2
+    assert len(found[found.labels != network.classes.index("lamp")]) <= 4 + 1

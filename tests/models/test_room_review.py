@@ -8,6 +8,7 @@ import torch
 from rooms import SMALL_DEPTH, room, small_panogsdet
 
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.structures import Detections
 from panoomni.models.indoors import settle
@@ -65,8 +66,17 @@ def test_other_things_leave_mirrors_and_never_lie_behind_the_surface_that_shows_
     rows = [(0, 5, 0.1, 1, 0), (12, 0, 0.1, 1, 0), (-2, 0, 0.1, 1, 0), (0, -2, 0.1, 1, 0)]
     things = found(*rows, stds_m=[1, 0.01, 0.002, 0.2])
     things.boxes[:, 2] = 0
-    ranges_m = settle(things, scene).boxes[:, :2].norm(dim=1)
+    ranges_m = settle(things, scene, 0).boxes[:, :2].norm(dim=1)
     assert ranges_m.tolist() == pytest.approx([3.05, 2, math.sqrt(2 * 3.05)], abs=0.02)
+    small = replace(scene, layout=SQUARE.scaled(0.8))  # the first of the three is then beyond a wall
+    assert [len(settle(things, small, person)) for person in (0, 1)] == [3, 2]
+
+
+def test_a_chair_that_fills_the_rectangle_of_its_desk_is_another_object():
+    boxes = found((2, 0, 1, 0.9, 0), (2, 0, 1, 0.8, 1))
+    boxes.boxes[1, 3] = 0.4
+    assert region_iou(*box_regions(boxes.boxes).split(1)) > 0.6
+    assert Review()(boxes, CLASSES, None, None).scores.tolist() == pytest.approx([0.9, 0.8])
 
 
 def test_the_range_loss_sees_a_change_of_scale_and_ignores_holes():

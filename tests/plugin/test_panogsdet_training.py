@@ -121,7 +121,7 @@ def test_detect_refuses_a_depth_map_that_cannot_be_the_images(learnt, tmp_path, 
     for arguments, cause in (
         ([tmp_path, *model], "belongs to one image, but 2"),
         ([tmp_path / "a.png", *model], "not the shape of the panorama"),
-        ([tmp_path / "a.png"], "Add --model panogsdet"),
+        ([tmp_path / "a.png", "--model", "omniact3d"], "add --model panogsdet"),
     ):
         command = ["detect", *arguments, "--depth", tmp_path / "square.npy", "--out-dir", tmp_path / "out"]
         assert main(list(map(str, command))) == 1 and cause in capsys.readouterr().err
@@ -200,7 +200,11 @@ def test_a_switch_of_an_earlier_release_does_not_silently_wipe_out_a_sub_config(
 
 
 def test_the_flat_settings_that_an_earlier_release_saved_build_the_same_model():
-    model = load_config(CONFIGS / "rooms_points.py", []).model
+    model = load_config(CONFIGS / "quick.py", []).model
+    sizes = dict(lifting=dict(grid_rows=72, dim=48), splat_loss=dict(face_px=36), head=dict(dim=64))
+    model.detector = dict(
+        type="PointDetector", classes=model.detector.classes, blocks=dict(count=0, voxel_m=0.12), **sizes
+    )
     flat = dict(type="GaussianDetector", classes=model.detector.classes, lifting=False, blocks=0)
     flat |= dict(grid_rows=72, voxel_m=0.12, face_px=36, dim=48, head_dim=64)
     assert MODELS.build({**model, "detector": flat}).network.spec == MODELS.build(model).network.spec
@@ -209,6 +213,7 @@ def test_the_flat_settings_that_an_earlier_release_saved_build_the_same_model():
 def test_boxes_alone_train_it_on_a_users_own_classes(learnt, tmp_path):
     convert("rendered-rooms", tmp_path / "data", "--layout", "custom", "--frames", 2, 1, *RENDER)
     options = [*SMALL, *data_at(tmp_path / "data"), "train_cfg.max_epochs=1", "model.detector.classes=[cabinet]"]
+    options += ["model.depth.encoder=facebook/dinov2-small"]
     assert run("train", "custom.py", tmp_path, options=[*options, f"model.depth_from={learnt}/best.safetensors"]) == 0
     assert run("test", "custom.py", tmp_path, tmp_path / "best.pth", options=options) == 0
     assert load_model(tmp_path / "best.safetensors").classes == ("cabinet",) and report(tmp_path)["verdicts"][

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.iou import suppress
+from panoomni.geometry.iou import rotated_iou_3d, suppress
 from panoomni.geometry.outlines import keep_inside
 from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.geometry.room_layout import RoomLayout
@@ -18,6 +18,7 @@ from panoomni.geometry.views import grid_fractions
 MIRROR_ID, PICTURE_ID = 19, 11  # in NYU40
 LEAST_RAW_SCORE = 0.02
 SAME_OBJECT_IOU = 0.6  # of two rectangles on the panorama
+_SAME_SHAPE_IOU = 0.5
 _DOUBT = 0.25  # this share of a score is below any default threshold, and still counts for average precision
 
 
@@ -35,6 +36,17 @@ def sample_regions(sphere: Tensor, regions: Tensor) -> Tensor:
     centre, half_width, bottom, top = regions[..., None].unbind(1)
     uv = ERPCamera().angles_to_uv(centre + 2 * half_width * across, (bottom + top) / 2 + (top - bottom) * up)
     return sample_wrapped(sphere[None], uv)[..., 0]
+
+
+def _same_object(boxes: Tensor, labels: Tensor, regions: Tensor) -> Tensor:
+    """Whether (N, N) boxes (N, 7) with their labels (N,) and regions (N, 4) are of one object, whatever their ranges.
+
+    A chair at a desk fills much the same rectangle. So boxes of two classes must also be alike at one range.
+    """
+    same = region_iou(regions, regions) > SAME_OBJECT_IOU
+    first, second = (same & (labels[:, None] != labels)).nonzero().unbind(1)
+    near = torch.cat([boxes[:, :6] / boxes[:, :3].norm(dim=-1, keepdim=True), boxes[:, 6:]], -1)
+    return same.index_put((first, second), rotated_iou_3d(near[first], near[second]) > _SAME_SHAPE_IOU)
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,7 @@ class Review:
         offsets = boxes.new_tensor([self.class_offsets.get(name, 0.0) for name in classes])[found.labels]
         scores = (self.slope * found.scores.logit(1e-6) + self.bias + self.inside_weight * inside + offsets).sigmoid()
         regions, sound = box_regions(boxes), torch.zeros_like(scores, dtype=torch.bool)
-        sound[suppress(region_iou(regions, regions) > SAME_OBJECT_IOU, scores)] = True
+        sound[suppress(_same_object(boxes, found.labels, regions), scores)] = True
         if nyu40 is not None:
             sound &= sample_regions(nyu40[MIRROR_ID], regions).mean(1) < 0.5
         scores = torch.where(sound, scores, _DOUBT * scores)

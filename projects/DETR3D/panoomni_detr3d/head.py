@@ -114,7 +114,7 @@ class ERPDETR3DHead(nn.Module):
             Each layer's class logits (layers, B, Q, classes), and its codes (layers, B, Q, 8) as from `encode_boxes`.
         """
         levels, cameras = features
-        queries, points = (one.expand(len(cameras), -1, -1) for one in (self.queries, self.points))
+        queries, points = (one.repeat(len(cameras), 1, 1) for one in (self.queries, self.points))
         logits, codes = [], []
         for layer, classes, boxes in zip(self.layers, self.classes, self.boxes, strict=True):
             queries = layer(
