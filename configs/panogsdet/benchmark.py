@@ -5,7 +5,7 @@ _base_ = [
     "../_base_/schedules/panogsdet_stages.py",
     "../_base_/runtime.py",
 ]
-work_dir = "work_dirs/benchmark/panogsdet"
+work_dir = "work_dirs/panogsdet_benchmark"
 
 model = dict(
     depth_from="panogsdet",

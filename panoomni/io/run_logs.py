@@ -53,7 +53,8 @@ def find_report(work_dir: Path) -> tuple[Path, Report]:
     _, log = max(logs, key=lambda one: one[0].name, default=(None, None))
     if log is None or log.name == "scalars.json":
         reports = [*work_dir.glob("report_val.json"), *(work_dir.glob("*/report_val.json") if staged else ())]
-        if reports:
+        # An earlier stage's validation scored other weights than the last stage ended with.
+        if reports := [one for one in reports if log is None or one.parent == log.parents[2]]:
             path = max(reports, key=lambda one: max(one.parent.glob(_STAMP), default=Path()).name)
             return path, read_report(path)
     if log and (scores := _last_scores(log)):

@@ -51,7 +51,8 @@ class Indoors:
 
     Args:
         furniture: It gives the room, the camera's height and its own classes.
-        others: It has none of those classes. Its 2D detector is set to the fewer views that a room needs.
+        others: It has none of those classes. It is cut down to what a room needs: four views, and the lift
+            without the learnt geometry, since the room's own range is at hand.
 
     Attributes:
         classes: Those of `furniture` and then those of `others`.
@@ -62,6 +63,7 @@ class Indoors:
     def __init__(self, furniture: PanoGSDetNetwork, others: OmniAct3DNetwork) -> None:
         assert isinstance(others.detector, OpenDetector)
         others.detector.finders = [replace(finder, rings_of=room_rings) for finder in others.detector.finders]
+        others.geometry = others.erga = others.varc = others.fusion = None
         self.furniture, self.others, self.classes = furniture, others, (*furniture.classes, *others.classes)
 
     def __call__(self, panorama: Panorama, range_m: Tensor | None) -> Room:

@@ -17,7 +17,7 @@ from panoomni.paths import ASSETS
 from panoomni.profiling import stage
 
 PROBE_FILE = ASSETS / "outdoors.safetensors"  # tools/reproduce/outdoor_probe.py writes it
-_TOKEN_ROWS = 20
+_TOKEN_ROWS = 12
 _FLOOR_LAT_DEG = -30.0  # a strip that ends above this shows too little of a room's floor and furniture
 
 

@@ -103,15 +103,18 @@ def test_a_report_with_no_boxes_gives_its_nds_and_a_coarse_page(tmp_path, capsys
     assert "<th>not found<td>60<td>60.0<td>60.0" in (tmp_path / "out/errors.html").read_text(encoding="utf-8")
 
 
-def test_an_untested_run_gives_the_validation_of_its_last_stage_that_has_one(tmp_path, capsys):
-    for day, (stage, score) in enumerate((("varc", 0.25), ("aghe", 0.5), ("cut", None)), 1):
+def test_an_untested_run_gives_the_validation_of_its_last_stage_and_of_no_other(tmp_path, capsys):
+    def report_after(day, stage, score):
         (logs := tmp_path / f"run/{stage}/2026010{day}_000000/vis_data").mkdir(parents=True)
         (logs / "scalars.json").write_text('{"loss": 1}\n{"lo')
+        (tmp_path / "run/config.py").touch()
         if score:
             write_report(tmp_path / f"run/{stage}/report_val.json", Report({"pano/mAP": score}, DATA, None, None))
-    (tmp_path / "run/config.py").touch()
-    assert main(["report", str(tmp_path / "run"), "--out-dir", str(tmp_path / "out")]) == 0
+        return main(["report", str(tmp_path / "run"), "--out-dir", str(tmp_path / "out")])
+
+    assert report_after(1, "varc", 0.25) == report_after(2, "aghe", 0.5) == 0
     assert "| run | 1 | 0.500 |" in (printed := capsys.readouterr().out) and "has not been tested" in printed
+    assert report_after(3, "later", None) == 1 and "Run tools/test.py" in capsys.readouterr().err
 
 
 def test_a_run_of_mmengines_own_runner_gives_what_it_logged_last(tmp_path, capsys):

@@ -7,6 +7,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from unittest import mock
 from unittest.mock import patch
 
 import fake_cuda
@@ -73,7 +74,8 @@ def rooms(folder, *flags):
 
 def panogsdet_rooms(folder):
     options = [*SMALL_GAUSSIANS, *small_depth(folder), *ALL_BOXES]
-    train_and_test(folder, "panogsdet/rooms.py", rooms(folder), options)
+    with mock.patch("panoomni.models.panogsdet.network.LEAST_RAW_SCORE", 0):  # after one step, every score is low
+        train_and_test(folder, "panogsdet/rooms.py", rooms(folder), options)
 
 
 def panogsdet_quick(folder):
@@ -115,8 +117,8 @@ def shipped_omniact3d(folder):
     detect(folder, "omniact3d", ["glb"], detector_2d=save_tiny("owlvit", folder), classes=["car"], score_thr=0)
 
 
-def shipped_panogsdet(folder):
-    detect(folder, "panogsdet", ["glb", "ply", "depth"])
+def shipped_for_rooms(folder):
+    detect(folder, "auto", ["glb", "ply", "depth"])
 
 
 def tool(name):

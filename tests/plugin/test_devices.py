@@ -16,7 +16,7 @@ pytestmark = pytest.mark.skipif(
     reason="the fake GPU needs a recent torch that was built for CUDA",
 )
 CONFIGS = ["panogsdet_rooms", "panogsdet_quick", "panogsdet_structured3d", "omniact3d_quick", "omniact3d_spheriverse"]
-OTHERS = ["shipped_panogsdet", "shipped_omniact3d", "benchmark", "benchmark_gaussians"]
+OTHERS = ["shipped_for_rooms", "shipped_omniact3d", "benchmark", "benchmark_gaussians"]
 PLANTED = {
     "planted_cpu_rays": "same device",
     "planted_in_backward": "same device",

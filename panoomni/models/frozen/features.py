@@ -7,7 +7,7 @@ are read. So one entry serves every roll, and the modules that call these functi
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -146,7 +146,8 @@ def frozen_detections(
     """
 
     def fields_of(one: Panorama) -> dict[str, Tensor]:
-        return asdict(detect(one, views_of(one)))  # type: ignore[call-overload]
+        found: Any = detect(one, views_of(one))
+        return {field.name: getattr(found, field.name) for field in fields(found)}
 
     if cache_in_force() is not None:
         stored = _unrolled("proposals", detector, (views_of(panorama.unrolled),), panorama, fields_of)

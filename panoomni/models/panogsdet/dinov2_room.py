@@ -108,9 +108,10 @@ class DINOv2Room(DINOv2Depth):
         log_level = ERPCamera().pixel_angles(maps.shape[2], 1, maps.device)[1].cos().log()
         further, weights = self.walls(maps).unbind(1)
         log_walls = ((log_range.detach() + log_level + further / 4) * (weights + 4 * log_level).softmax(1)).sum(1)
-        return Survey(
+        enlarged = resize_wrapped(tokens, *maps.shape[2:])
+        return Survey(  # the features are stored with their channels last, as lifting reads them
             height_m[:, None, None] * log_range.exp(),
-            torch.cat([resize_wrapped(tokens, *maps.shape[2:]), maps], 1),
+            torch.cat([one.permute(0, 2, 3, 1) for one in (enlarged, maps)], -1).permute(0, 3, 1, 2),
             self.logits(maps),
             height_m[:, None] * log_walls.clamp(-5, 5).exp(),
             torch.stack([-height_m, height_m * ceiling], -1),

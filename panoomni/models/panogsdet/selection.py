@@ -12,8 +12,17 @@ _MAX_CANDIDATES = 1000
 _MIN_AGREEMENT, _UNLIKE_IOU = 0.3, 0.5
 
 
-def _by_class(boxes: Tensor, scores: Tensor, score_thr: float) -> Detections:
-    """A detection for each class score (N, classes) of each box (N, 7) that reaches `score_thr`, best first."""
+def by_class(boxes: Tensor, scores: Tensor, score_thr: float) -> Detections:
+    """Make a detection of each class of each box.
+
+    Args:
+        boxes: (N, 7) in metres and radians.
+        scores: (N, classes).
+        score_thr: The least score to keep.
+
+    Returns:
+        The detections, best first, in the frame of `boxes`.
+    """
     rows, labels = (scores >= score_thr).nonzero().unbind(1)
     found = Detections(boxes[rows], scores[rows, labels], labels)
     return found[found.scores.argsort(descending=True, stable=True)[:_MAX_CANDIDATES]]
@@ -31,7 +40,7 @@ def suppress_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections
         The detections, best first, in the cells' frame.
     """
     scores = cells.confidences.sigmoid()[:, None] * cells.class_logits.softmax(-1)
-    found = _by_class(decode_boxes(cells.codes), scores, score_thr)
+    found = by_class(decode_boxes(cells.codes), scores, score_thr)
     return found[nms_3d(found.boxes, found.scores, iou_thr, found.labels)]
 
 
@@ -65,4 +74,4 @@ def merge_cells(cells: Cells, score_thr: float, iou_thr: float) -> Detections:
     kept = suppress(_shared_object(boxes, probs, iou_thr) > 0, confidences)  # voting draws stray boxes onto an object
     # Doubt between two names, such as desk and table, is only half a doubt that something is there.
     shares = probs[kept] / probs[kept].amax(-1, keepdim=True).sqrt()
-    return _by_class(boxes[kept], confidences[kept, None] * shares, score_thr)
+    return by_class(boxes[kept], confidences[kept, None] * shares, score_thr)

@@ -19,7 +19,7 @@ from panoomni.models.layers import Trainable, mean_or_zero
 from panoomni.models.network import Spec
 from panoomni.models.panogsdet import Gaussians, RoomTargets
 from panoomni.models.panogsdet.head import decode_boxes, distance_iou
-from panoomni.models.panogsdet.selection import _by_class
+from panoomni.models.panogsdet.selection import by_class
 from panoomni.models.panogsdet.surface import Surface, find_surface
 from panoomni.ops.voxels import pool, voxelise
 from panoomni_tr3d.network import SparseNetwork
@@ -148,7 +148,7 @@ class TR3DDetector(Trainable):
         _, codes, logits, samples, _ = self._locations(points)
         results = []
         for sample, turn_rad in enumerate(surface.turns_rad.tolist()):
-            found = _by_class(decode_boxes(codes[samples == sample]), logits[samples == sample].sigmoid(), score_thr)
+            found = by_class(decode_boxes(codes[samples == sample]), logits[samples == sample].sigmoid(), score_thr)
             found = found[nms_3d(found.boxes, found.scores, nms_iou_thr, found.labels)]
             results.append(replace(found, boxes=turn_boxes(found.boxes, turn_rad)))
         return results, points.turned(surface.turns_rad)
