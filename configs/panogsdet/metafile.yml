@@ -17,7 +17,7 @@ Models:
     Results:
       - Task: 3D Object Detection
         Dataset: 200 rectangular rendered rooms, predicted depth
-        Metrics: {mAP@0.25: 0.760, mAP@0.50: 0.553}
+        Metrics: {mAP@0.25: 0.761, mAP@0.50: 0.554}
     Weights: panoomni/assets/panogsdet.safetensors
   - Name: panogsdet_rooms_lifting
     In Collection: PanoGSDet
