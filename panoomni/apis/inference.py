@@ -141,7 +141,8 @@ class Detector:
         self.device = choose_device(device)
         self._chooses = model == "auto" and changes.get("classes") is None and not changes.get("detector_2d")
         self._depth_model = changes.pop("depth_model", None) if self._chooses else None
-        self._score_thr, self._indoors, self._lock = score_thr, list[Indoors](), threading.Lock()
+        self._score_thr, self._lock = score_thr, threading.Lock()
+        self._indoors: Indoors | None = None
         model = "omniact3d" if model == "auto" else os.fspath(model)
         self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
         proven = model in ("omniact3d", "panogsdet") and self.device.type == "cpu" and has_native_bfloat16(self.device)
@@ -154,11 +155,11 @@ class Detector:
 
     def _for_rooms(self) -> Indoors:
         with self._lock:  # a batch runs two images at once
-            if not self._indoors:
+            if self._indoors is None:
                 furniture = self._load("panogsdet", depth_model=self._depth_model)
                 rest = [name for name in self.network.classes if name not in furniture.classes]
-                self._indoors.append(Indoors(furniture, self._load("omniact3d", classes=rest)))
-            return self._indoors[0]
+                self._indoors = Indoors(furniture, self._load("omniact3d", classes=rest))
+            return self._indoors
 
     @property
     def is_panogsdet(self) -> bool:

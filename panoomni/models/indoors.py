@@ -8,7 +8,7 @@ from torch import Tensor
 from panoomni.geometry.iou import suppress
 from panoomni.geometry.outlines import keep_inside
 from panoomni.geometry.regions import box_regions, region_iou
-from panoomni.geometry.sphere import points_to_angles
+from panoomni.geometry.sphere import horizontal_range, points_to_angles
 from panoomni.geometry.structures import Detections, Panorama
 from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
 from panoomni.models.omniact3d.open_detector.rings import room_rings
@@ -35,7 +35,7 @@ def settle(found: Detections, room: Room, person: int) -> Detections:
         found = found[sample_regions(flat, box_regions(found.boxes)).mean(1) < 0.5]
     if found.range_stds_m is None or not len(found):
         return found
-    boxes, level_m = found.boxes, found.boxes[:, :2].norm(dim=-1)
+    boxes, level_m = found.boxes, horizontal_range(found.boxes)
     ranges_m = sample_regions(room.sphere_range_m, box_regions(boxes)).quantile(boxes.new_tensor([0.5, 1]), 1)
     mapped_m, farthest_m = ranges_m * points_to_angles(boxes[:, :3])[1].cos() + boxes[:, 3:5].amin(-1) / 2
     variances = (found.range_stds_m / level_m).square()

@@ -70,7 +70,7 @@ class OptimisationBlock(nn.Module):
         around = self.convs(pool(gaussians.features, rows, len(voxels)), voxels)
         features = gaussians.features + around.index_select(0, rows)
         steps = (self.steps(features).sigmoid() - 0.5).split(3, -1)
-        centre, radii, angles = (step * extent for step, extent in zip(steps, self.step_ranges, strict=False))
+        centre, radii, angles = (step * extent for step, extent in zip(steps[:3], self.step_ranges, strict=True))
         if self.range_step:
             centre = centre + self.range_step * steps[3] * gaussians.centres
         return replace(

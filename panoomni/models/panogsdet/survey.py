@@ -30,8 +30,9 @@ class Survey:
     limits_z_m: Tensor | None = None
 
     def camera_heights_m(self) -> Tensor:
-        """How far (B,) each camera is above the floor."""
-        return -(floor_heights(self.range_m) if self.limits_z_m is None else self.limits_z_m[:, 0])
+        """How far (B,) each camera is above the floor. It needs `limits_z_m`."""
+        assert self.limits_z_m is not None
+        return -self.limits_z_m[:, 0]
 
     def scaled(self, factors: Tensor) -> "Survey":
         """Make each room larger or smaller.
