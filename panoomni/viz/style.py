@@ -1,6 +1,7 @@
 """What is drawn, and in which colours."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -59,6 +60,11 @@ def _class_colours(labels: Sequence[int]) -> dict[int, Colour]:
         free = (one for one in PALETTE[start:] + PALETTE[:start] if one not in colours.values())
         colours[label] = next(free, PALETTE[start])
     return colours
+
+
+def name_colours(names: Iterable[str]) -> dict[str, Colour]:
+    """The colour of each class of a map, with the commonest first. Those beyond the palette's end repeat it."""
+    return {name: PALETTE[rank % len(PALETTE)] for rank, (name, _) in enumerate(Counter(names).most_common())}
 
 
 def detection_marks(
