@@ -9,6 +9,7 @@ import re
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,12 +30,15 @@ FRAME_HINTS = {
 _UNITS = {"deg": "degs|degrees?", "rad": "rads|radians?", "m": "met(re|er)s?"}
 _FENCE = re.compile(r"(?<![^\r\n])[ \t]*(```|~~~)[`~]*[ \w-]*(?![^\r\n])")
 _DITTO = re.compile(r"-*[\"'^\u2018-\u201f\u2032\u3003 ]+-*|,,|ditto|same as above", re.IGNORECASE)
+_DEFUSED = re.compile(r"^'(?= ?[=+\-@].)")  # the apostrophe that keeps a spreadsheet from running a name
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum|average|mean", re.IGNORECASE)
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE)
 _STRAY_QUOTE = (
     'a quote (") is not closed, or is a ditto mark, and would swallow the cells or rows after it. Delete it, or write '
     "the value out."
 )
+_YES, _NO = ("1", "true", "yes", "y", "x"), ("0", "false", "no", "n")
+_DELIMITERS, _HEADER_LINES = ",;\t|", 200
 MAX_BYTES = 500_000_000
 
 
@@ -58,6 +62,19 @@ class Row:
             raise self.error(f"{column} is '{self.cells[column]}', which is not a plain number.")
         return value
 
+    def index(self, column: str) -> int:
+        """The cell as a whole number from 0, which a spreadsheet may have given decimals."""
+        if (value := self.number(column)) < 0 or value % 1 or re.fullmatch(r"[1-9]\d{0,2}[.,]000", self.cells[column]):
+            raise self.error(f"{column} is '{self.cells[column]}'. Give a whole number from 0, with digits alone.")
+        return int(value)
+
+    def is_set(self, column: str) -> bool:
+        """The cell as yes or no. An empty one is no."""
+        text = re.sub(r"(?<=^[01])[.,]0+$", "", self.cells.get(column, "no").lower())
+        if text not in (*_YES, *_NO):
+            raise self.error(f"{column} is '{self.cells[column]}'. Give 1 for yes, and 0 or nothing for no.")
+        return text in _YES
+
 
 def tidy(text: str) -> str:
     """`text` with one spelling of each letter, single spaces, and no invisible characters."""
@@ -69,7 +86,7 @@ def note(text: str) -> None:
     print(f"note: {text}", file=sys.stderr)
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
     """The file's text, with empty lines in place of any Markdown fence that it was pasted with."""
     if not path.is_file():
         raise PanoOmniError(f"{path} does not exist. Check the path.")
@@ -87,7 +104,7 @@ def _read_text(path: Path) -> str:
 
 def read_names(path: Path) -> list[str]:
     """The names in a list such as a split's, each once. Spaces, commas or lines part them, and `#` starts a comment."""
-    lines = (re.sub(r"(^| )#.*", "", tidy(line)) for line in _read_text(path).splitlines())
+    lines = (re.sub(r"(^| )#.*", "", tidy(line)) for line in read_text(path).splitlines())
     return list(dict.fromkeys(name for line in lines for name in re.findall(r"""[^\s,;"']+""", line)))
 
 
@@ -105,7 +122,7 @@ def _stem(column: str) -> str:
 
 def _row(place: str, columns: Sequence[str | None], cells: Sequence[str]) -> Row:
     pairs = zip(columns, cells, strict=False)
-    row = Row(place, {column: text for column, cell in pairs if column and (text := tidy(cell))})
+    row = Row(place, {column: _DEFUSED.sub("", text) for column, cell in pairs if column and (text := tidy(cell))})
     for column, text in row.cells.items():
         if _DITTO.fullmatch(text):
             raise row.error(f"{column} is a ditto mark ({text}). Write the value out.")
@@ -140,6 +157,7 @@ class Table:
         needs: Those columns in words, for a message.
         aliases: By column, a pattern for other headings that can only mean it, in lower case and run together.
         hints: By column, a pattern that is found in the words of headings that may mean it. These are asked about.
+        passed_over: Columns that are expected, and neither read nor reported.
     """
 
     columns: tuple[str, ...]
@@ -147,6 +165,7 @@ class Table:
     needs: str
     aliases: Mapping[str, str] = field(default_factory=dict)
     hints: Mapping[str, str] = field(default_factory=dict)
+    passed_over: tuple[str, ...] = ()
 
     def _column(self, heading: str) -> str | None:
         joined = _words(heading).replace(" ", "")
@@ -176,7 +195,7 @@ class Table:
         for heading, column in zip(map(tidy, headings), columns, strict=True):
             if column and columns.count(column) > 1:
                 raise PanoOmniError(f"{place}: the column {column} appears twice.")
-            if column or not heading:
+            if column or not heading or _words(heading) in map(_words, self.passed_over):
                 continue
             unused[heading] = None
             # One of these that went unread would change the boxes without a word.
@@ -190,8 +209,8 @@ class Table:
         return columns
 
     def _csv_rows(self, path: Path, unused: dict[str, None]) -> Iterator[Row]:
-        lines = io.StringIO(_read_text(path), newline="").readlines()
-        for delimiter in ",;\t|":
+        lines = io.StringIO(read_text(path), newline="").readlines()
+        for delimiter in _DELIMITERS:
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             headings, columns, start = list[str](), list[str | None](), 0
             try:
@@ -224,7 +243,7 @@ class Table:
     def _json_rows(self, path: Path, unused: dict[str, None]) -> Iterator[Row]:
         try:
             # Objects stay lists of pairs, so that a repeated key is seen.
-            items = json.loads(_read_text(path), object_pairs_hook=tuple, parse_int=str, parse_float=str)
+            items = json.loads(read_text(path), object_pairs_hook=tuple, parse_int=str, parse_float=str)
         except (ValueError, RecursionError) as error:
             raise PanoOmniError(f"{path} is not valid JSON: {error}.") from error
         if not isinstance(items, list):
@@ -237,6 +256,15 @@ class Table:
             if (headings := tuple(key for key, _ in item)) not in known:
                 known[headings] = self._columns(headings, place, unused)
             yield _row(place, known[headings], ["" if value is None else str(value) for _, value in item])
+
+    def headings(self, path: Path) -> list[str]:
+        """The headings of a CSV file in lower-case words, or none if it has no header of this kind of table."""
+        lines = io.StringIO(read_text(path), newline="").readlines()[:_HEADER_LINES]
+        for delimiter in _DELIMITERS:
+            with suppress(csv.Error):  # `read` reports it
+                for cells in filter(self._is_header, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
+                    return list(map(_words, cells))
+        return []
 
     def read(self, path: Path) -> list[Row]:
         """The rows of a CSV or JSON file. The columns that are not read are listed on the standard error."""
