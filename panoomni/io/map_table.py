@@ -124,7 +124,8 @@ def read_map_table(path: Path, object_map: ObjectMap) -> ObjectMap:
         name, box, one = class_of(row), cast(Box, tuple(values)), tied.get(index)
         if one is None and _moves(row):
             note(
-                f"{row.place}: it moves, and the map has no trail for it, so it is left out. If it is still, set its speed to 0."
+                f"{row.place}: it moves, and the map has no trail for it, so it is left out. "
+                "If it is still, set its speed to 0."
             )
         elif one is None:
             members.append(MapObject(first_new + index, name, box))
