@@ -108,7 +108,7 @@ def read_names(path: Path) -> list[str]:
     return list(dict.fromkeys(name for line in lines for name in re.findall(r"""[^\s,;"']+""", line)))
 
 
-def _words(heading: str) -> str:
+def heading_words(heading: str) -> str:
     """A heading in lower-case words, with one spelling of each unit: `PitchIn°` gives `pitch deg`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]", " ", tidy(heading).replace("\N{DEGREE SIGN}", " deg ")).lower()
     for unit, spellings in _UNITS.items():
@@ -168,7 +168,7 @@ class Table:
     passed_over: tuple[str, ...] = ()
 
     def _column(self, heading: str) -> str | None:
-        joined = _words(heading).replace(" ", "")
+        joined = heading_words(heading).replace(" ", "")
         for name in self.columns:
             # Metres go without saying. An angle's unit does not.
             forms = (form.replace("_", "") for form in (name, name.removesuffix("_m")))
@@ -181,11 +181,11 @@ class Table:
         return any(keys <= columns for keys in self.keys)
 
     def _may_mean(self, heading: str, name: str) -> bool:
-        words = _words(heading)
+        words = heading_words(heading)
         return bool(
             (name in self.hints and re.search(self.hints[name], words))
-            or (name != _stem(name) and f"{words} ".startswith(f"{_words(_stem(name))} "))  # in another unit
-            or difflib.get_close_matches(words, [_words(name)], cutoff=0.87)  # misspelt
+            or (name != _stem(name) and f"{words} ".startswith(f"{heading_words(_stem(name))} "))  # in another unit
+            or difflib.get_close_matches(words, [heading_words(name)], cutoff=0.87)  # misspelt
         )
 
     def _columns(self, headings: Sequence[str], place: str, unused: dict[str, None]) -> list[str | None]:
@@ -195,11 +195,12 @@ class Table:
         for heading, column in zip(map(tidy, headings), columns, strict=True):
             if column and columns.count(column) > 1:
                 raise PanoOmniError(f"{place}: the column {column} appears twice.")
-            if column or not heading or _words(heading) in map(_words, self.passed_over):
+            if column or not heading or heading_words(heading) in map(heading_words, self.passed_over):
                 continue
             unused[heading] = None
             # One of these that went unread would change the boxes without a word.
-            lacking = [name for name in self.columns if _stem(name) not in present or "rad" in _words(heading).split()]
+            in_radians = "rad" in heading_words(heading).split()
+            lacking = [name for name in self.columns if _stem(name) not in present or in_radians]
             meant = [name for name in lacking if self._may_mean(heading, name)]
             if meant and not heading.lower().startswith("note"):
                 raise PanoOmniError(
@@ -263,7 +264,7 @@ class Table:
         for delimiter in _DELIMITERS:
             with suppress(csv.Error):  # `read` reports it
                 for cells in filter(self._is_header, csv.reader(lines, delimiter=delimiter, skipinitialspace=True)):
-                    return list(map(_words, cells))
+                    return list(map(heading_words, cells))
         return []
 
     def read(self, path: Path) -> list[Row]:

@@ -145,11 +145,23 @@ class Video:
         return "mov" in self._file.format.name and bool(duration and unit and frames + 1 < duration * unit * self.rate)
 
 
+def count_frames(path: Path) -> int:
+    """The number of a video's frames, found without decoding them, for a file that does not say."""
+    with Video(path) as video:
+        try:
+            return sum(bool(packet.size) for packet in video._file.demux(video._stream))
+        except av.FFmpegError as error:
+            raise video._unreadable(error.strerror) from error
+
+
 @contextmanager
-def write_video(path: Path, rate: Fraction) -> Iterator[Callable[[Image.Image, float], None]]:
-    """Gives a function that adds an image at a time in seconds to an H.264 MP4. All take the first one's size."""
+def write_video(path: Path, rate: Fraction, crf: int = 22) -> Iterator[Callable[[Image.Image, float], None]]:
+    """Gives a function that adds an image at a time in seconds to an H.264 MP4. All take the first one's size.
+
+    A lower `crf` gives a better and larger video.
+    """
     with atomic_write(path) as partial, av.open(str(partial), "w", "mp4") as file:
-        stream = file.add_stream("h264", rate, {"preset": "veryfast", "crf": "22", "tune": "zerolatency"})
+        stream = file.add_stream("h264", rate, {"preset": "veryfast", "crf": str(crf), "tune": "zerolatency"})
         stream.pix_fmt, stream.codec_context.time_base, last = "yuv420p", _CLOCK, -1
 
         def add(image: Image.Image, time_s: float) -> None:
