@@ -26,9 +26,10 @@ from panoomni.io.tables import Cell, write_csv
 
 _NUMBERS, _WORDS = (*FRAME_COLUMNS, "lat_min_deg", "lat_max_deg", "hfov_deg"), ("projection", "stereo")
 _SPLITS = {"train": "train", "training": "train", "val": "val", "valid": "val", "validation": "val", "test": "test"}
+_LIDAR = ("point_cloud", "in_lidar_frame")
 _SUFFIXES = (*IMAGE_SUFFIXES, *VIDEO_SUFFIXES)
 BOXES = Table(
-    columns=("image", "frame", *OBJECT_COLUMNS, "ignore", "split", "point_cloud", *_NUMBERS, *_WORDS),
+    columns=("image", "frame", *OBJECT_COLUMNS, "ignore", "split", *_LIDAR, *_NUMBERS, *_WORDS),
     keys=({"image", "class"},),
     needs=f"the columns image, class, {', '.join(BOX_COLUMNS)} and yaw_deg",
     aliases={**FRAME_ALIASES, "split": r"(data|dataset)split|splitname", "ignore": r"(is)?ignored"},
@@ -55,6 +56,7 @@ class LabelledImage:
         ids: What each object is called from frame to frame, or None for one that has no id. It may be left empty.
         split: "train", "val" or "test", if that is decided.
         point_cloud: The scan that was taken with it.
+        in_lidar_frame: Whether the boxes are still in that scan's frame, and need its extrinsics.
     """
 
     image: Path
@@ -66,6 +68,7 @@ class LabelledImage:
     ids: Sequence[int | str | None] = ()
     split: str | None = None
     point_cloud: Path | None = None
+    in_lidar_frame: bool = False
 
 
 def _recorded_capture(objects: Objects) -> Capture:
@@ -102,6 +105,7 @@ def _image_cells(one: LabelledImage, table: Path) -> dict[str, Cell]:
         "lat_min_deg": low,
         "lat_max_deg": high,
         "point_cloud": path_in_record(one.point_cloud, table) if one.point_cloud else None,
+        "in_lidar_frame": 1 if one.in_lidar_frame else None,
     }
 
 
@@ -188,7 +192,8 @@ def _shared_values(rows: Sequence[Row]) -> dict[str, tuple[Any, Row]]:
     for row in rows:
         given: dict[str, Any] = {column: row.number(column) for column in _NUMBERS if column in row.cells}
         given |= {column: row.cells[column].lower() for column in _WORDS if column in row.cells}
-        given |= {column: row.cells[column] for column in ("point_cloud",) if column in row.cells}
+        scan = zip(_LIDAR, (row.cells.get("point_cloud"), row.is_set("in_lidar_frame")), strict=True)
+        given |= {column: value for column, value in scan if column in row.cells}
         for column, value in given.items():
             if values.setdefault(column, (value, row))[0] != value:
                 raise row.error(f"{column} differs from that in an earlier row of the same image.")
@@ -203,7 +208,7 @@ def with_rows(image: LabelledImage, rows: Sequence[Row], table: Path) -> Labelle
     """`image` with the boxes of these rows of `table` in place of its own, and with whatever else they say of it."""
     shared, kept = _shared_values(rows), distinct_boxes(rows)
     values = {column: value for column, (value, _) in shared.items()}
-    split, cloud = values.pop("split", None), values.pop("point_cloud", None)
+    split, cloud, in_lidar_frame = (values.pop(column, None) for column in ("split", *_LIDAR))
     try:
         if limits := [values.pop(column) for column in ("lat_min_deg", "lat_max_deg") if column in values]:
             if len(limits) == 1:
@@ -223,6 +228,7 @@ def with_rows(image: LabelledImage, rows: Sequence[Row], table: Path) -> Labelle
         capture=capture,
         split=split,
         point_cloud=_followed(table.parent, cloud) if cloud else None,
+        in_lidar_frame=bool(in_lidar_frame),
     )
 
 
