@@ -61,6 +61,16 @@ def _some(names: Iterable[object], most: int = 3) -> str:
     return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
 
 
+def _video_frames(records: Sequence[Record], info_file: Path) -> dict[tuple[str, ...], dict[int, list[int]]]:
+    """By each end of a video's path, and by a frame's number, the indices of the records that were made of it."""
+    by_tail = defaultdict[tuple[str, ...], dict[int, list[int]]](dict)
+    for index, video in enumerate(record.get("video") for record in records):
+        parts = Path(os.path.realpath(info_file.parent / video["path"])).parts if video else ()
+        for start in range(len(parts)):
+            by_tail[parts[start:]].setdefault(video["frame"], []).append(index)
+    return by_tail
+
+
 def _pair_frames(
     found: Sequence[Predicted], records: Sequence[Record], images: Sequence[Path], info_file: Path, settings: Settings
 ) -> dict[int, tuple[Predicted, bool]]:
@@ -71,12 +81,21 @@ def _pair_frames(
             by_tail[image.parts[start:]].append(index)
         by_tail[(image.stem,)].append(index)
 
+    videos = _video_frames(records, info_file)
+
+    def frames_of(one: Predicted) -> dict[int, list[int]] | None:
+        parts = one.source.parts if one.source and one.video_frame is not None else ()
+        return next((videos[parts[at:]] for at in range(len(parts)) if parts[at:] in videos), None)
+
     def locate(one: Predicted) -> tuple[int | None, bool]:
         if one.source is None:
             return by_token.get(str(one.token)), False
         # The results may have been made on another machine, so the longest shared end of the path decides.
         parts = one.source.parts
-        if same := next((by_tail[parts[at:]] for at in range(len(parts)) if parts[at:] in by_tail), None):
+        same = next((by_tail[parts[at:]] for at in range(len(parts)) if parts[at:] in by_tail), None)
+        if one.video_frame is not None and not (same := (frames_of(one) or {}).get(one.video_frame)):
+            return None, False
+        if same:
             if len(same) > 1:
                 raise PanoOmniError(
                     f"{one.where} could be for any of the frames {_some(records[at]['token'] for at in same)}, whose "
@@ -89,22 +108,29 @@ def _pair_frames(
     for one in found:
         at, own_image = locate(one)
         if at is None:
-            strangers.append(one.source.name if one.source else one.token)
+            if frames_of(one) is None:  # the rest of a video is expected: it is in another split, or was thinned out
+                strangers.append(one.source.name if one.source else one.token)
         elif at in paired:
             raise PanoOmniError(
                 f"The frame {records[at]['token']!r} is given twice: in {paired[at][0].where} and in {one.where}."
             )
         else:
             paired[at] = one, own_image
+    unknown = _some(dict.fromkeys(strangers))
+    if not paired and not strangers:
+        raise PanoOmniError(
+            f"The results have none of the frames of {info_file}, which are {_some(by_token)}. Run `panoomni detect` "
+            "with an --every that takes them."
+        )
     if not paired:
         theirs = f"the images {_some(one.name for one in images)}, with " if found[0].source else ""
         raise PanoOmniError(
-            f"No frame of the results is in {info_file}. The results have {_some(strangers)}, and the info file has "
+            f"No frame of the results is in {info_file}. The results have {unknown}, and the info file has "
             f"{theirs}the tokens {_some(by_token)}. Check the split, and name each frame by the info file's token."
         )
     if strangers and not settings.subset:
         raise PanoOmniError(
-            f"{len(strangers)} of the results' {len(found)} frames are not in {info_file}: {_some(strangers)}. "
+            f"{len(strangers)} of the results' {len(found)} frames are not in {info_file}: {unknown}. "
             "Check the split, or add --subset to score only the frames that both have."
         )
     missing = [one["token"] for index, one in enumerate(records) if index not in paired]
@@ -147,7 +173,7 @@ def _in_panorama_frame(
 ) -> Predicted:
     if own_image:  # `detect` may have levelled the image by its own estimate, and the dataset by its calibration
         pose = np.eye(4)
-        for turn in (one.camera_from_level, record["images"][CAMERA_KEY].get("level_from_camera")):
+        for turn in (one.camera_from_level, record.get("video", record["images"][CAMERA_KEY]).get("level_from_camera")):
             pose[:3, :3] = pose[:3, :3] if turn is None else np.array(turn) @ pose[:3, :3]
         return one.moved(pose)
     posed = "global_from_pano" in record
@@ -223,8 +249,9 @@ def score_predictions(
             labels = torch.tensor([label_of_name[name] for name in one.names], dtype=torch.long)
             detections = Detections(torch.from_numpy(one.boxes).float(), torch.from_numpy(one.scores), labels)
             detections = detections[labels >= 0]
-            if paired[index][1] and one.lat_range_deg and not np.allclose(one.lat_range_deg, lat_range_deg, atol=1):
-                misread.append((*one.lat_range_deg, *lat_range_deg))
+            spanned_deg = record.get("video", {}).get("lat_range_deg", lat_range_deg)
+            if paired[index][1] and one.lat_range_deg and not np.allclose(one.lat_range_deg, spanned_deg, atol=1):
+                misread.append((*one.lat_range_deg, *spanned_deg))
         targets, ignored = _ground_truth(record, label_of)
         origin_m = tuple(record.get("ego_origin_m", FrameInfo.ego_origin_m))
         image = str(images[index]), lat_range_deg

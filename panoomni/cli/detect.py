@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 from panoomni.cli.arguments import positive, score
 from panoomni.errors import PanoOmniError
 from panoomni.io.projections import LEFT_EYES, PROJECTIONS
+from panoomni.io.rig_presets import RIG_PRESETS
 from panoomni.io.tables import printable
 from panoomni.paths import exclusive, file_digest
 
@@ -36,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add(
         "--lat-range", nargs=2, type=float, metavar=("MIN_DEG", "MAX_DEG"), help="latitudes of the bottom and top edges"
     )
+    add("--rig", choices=RIG_PRESETS, help="a preset for the latitudes, projection and mask; see docs/labels.md")
     add("--hfov", type=float, metavar="DEG", help="the width of an image that does not go all the way round")
     add("--projection", choices=PROJECTIONS, help="eac is YouTube's equi-angular cube map (default: equirectangular)")
     add("--stereo", choices=list(LEFT_EYES), help="how two eyes are packed; the left is used (default: recognised)")
@@ -75,6 +77,7 @@ def _prepare(args: argparse.Namespace, held: ExitStack) -> tuple["Batch", list[t
 
     camera = (args.lat_range, args.hfov, args.pitch, args.roll, args.camera_height)
     capture = Capture(*camera, args.mask and read_mask(args.mask), args.projection, args.stereo)
+    capture = RIG_PRESETS[args.rig].under(capture) if args.rig else capture
     not_inputs = [args.out_dir / "vis", args.out_dir / "depth", *filter(None, [args.mask, args.depth])]
     inputs = list_inputs(args.paths, *not_inputs, suffixes=MEDIA_SUFFIXES)
     if len(inputs) == 1:

@@ -8,7 +8,7 @@ from panoomni.io.rows import Row, note
 BOX_COLUMNS = ("x_m", "y_m", "z_m", "length_m", "width_m", "height_m")
 OBJECT_COLUMNS = ("id", "class", *BOX_COLUMNS, "yaw_deg", "yaw_rad")
 YAW_HINT = r"yaw|^(heading|rotation)\b"
-_MAX_SIZE_M, _MAX_RANGE_M = 60, 1000
+MAX_SIZE_M, MAX_RANGE_M = 60, 1000
 
 
 def _box(row: Row, in_world: bool) -> list[float] | None:
@@ -23,8 +23,8 @@ def _box(row: Row, in_world: bool) -> list[float] | None:
         raise row.error("give either yaw_deg or yaw_rad.")
     if min(box[3:]) <= 0:
         raise row.error("length, width and height must be positive.")
-    if max(box[3:]) > _MAX_SIZE_M or (not in_world and math.hypot(*box[:3]) > _MAX_RANGE_M):
-        raise row.error(f"the box is over {_MAX_SIZE_M} m in size or {_MAX_RANGE_M} m away. Give metres.")
+    if max(box[3:]) > MAX_SIZE_M or (not in_world and math.hypot(*box[:3]) > MAX_RANGE_M):
+        raise row.error(f"the box is over {MAX_SIZE_M} m in size or {MAX_RANGE_M} m away. Give metres.")
     yaw = row.number(yaws[0])
     if yaws[0] == "yaw_rad" and abs(yaw) > 2 * math.tau:
         raise row.error(f"yaw_rad is {yaw:g}, which looks like degrees. If it is, name the column yaw_deg.")

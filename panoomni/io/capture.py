@@ -30,6 +30,7 @@ class Capture:
         mask: An image of the same shape, at any resolution, that is black on the robot or tripod.
         projection: `equirectangular`, `cylindrical`, `cubemap`, or `eac` for an equi-angular cube map.
         stereo: `mono`, `top-bottom` or `left-right`.
+        mask_below_deg: The image's own latitude below which it is masked too.
     """
 
     lat_range_deg: Sequence[float] | None = None
@@ -40,6 +41,7 @@ class Capture:
     mask: ImageLike | None = None
     projection: str | None = None
     stereo: str | None = None
+    mask_below_deg: float | None = None
 
     def __post_init__(self) -> None:
         if self.lat_range_deg is not None and len(self.lat_range_deg) != 2:

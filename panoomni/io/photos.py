@@ -111,6 +111,18 @@ def read_mask(mask: ImageLike) -> NDArray[np.bool_]:
     return kept
 
 
+def kept_pixels(photo: Photo, capture: Capture, size_px: tuple[int, int]) -> Tensor:
+    """1 where the masks let the equirectangular image through and 0 elsewhere, as (1, *size_px), before levelling."""
+    kept = torch.ones(1, *size_px, dtype=torch.uint8)
+    if capture.mask is not None:
+        given = Image.fromarray(photo.unwrap_map(read_mask(capture.mask).astype(np.uint8), "The mask")[0].numpy())
+        kept[0] = torch.from_numpy(np.array(given.resize(size_px[::-1], Image.Resampling.NEAREST)))
+    if capture.mask_below_deg is not None:
+        _, lat_rad = ERPCamera(photo.placement.lat_min_deg, photo.placement.lat_max_deg).pixel_angles(size_px[0], 1)
+        kept *= lat_rad >= math.radians(capture.mask_below_deg)
+    return kept
+
+
 def _level(photo: Photo, source: Source, capture: Capture) -> Photo:
     """`photo`, whose panorama is still its equirectangular image, levelled by flags, tags or its own vertical lines."""
     tilt_deg = [
@@ -156,10 +168,9 @@ def develop(
         source = load(width_px)
     image = _unwrap(torch.from_numpy(source.rgb).permute(2, 0, 1), layout, placement)
     photo = Photo(Panorama(image, placement.camera()), placement, source.size_px, layout, reading.notes)
-    if capture.mask is not None:
-        kept = Image.fromarray(photo.unwrap_map(read_mask(capture.mask).astype(np.uint8), "The mask")[0].numpy())
-        kept = kept.resize((image.shape[2], image.shape[1]), Image.Resampling.NEAREST)
-        photo = replace(photo, panorama=replace(photo.panorama, image=image * torch.from_numpy(np.array(kept))))
+    if capture.mask is not None or capture.mask_below_deg is not None:
+        kept = kept_pixels(photo, capture, (image.shape[1], image.shape[2]))
+        photo = replace(photo, panorama=replace(photo.panorama, image=image * kept))
     return _level(photo, source, capture)
 
 

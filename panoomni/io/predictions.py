@@ -38,6 +38,7 @@ class Predicted:
         frame: "global" or "panorama", or None if the file does not say.
         camera_from_level: (3, 3) if `detect` levelled the image, the rotation back to the image's own axes.
         lat_range_deg: The latitudes that `detect` took the image to span.
+        video_frame: If `source` is a video, the frame's number.
     """
 
     where: str
@@ -51,6 +52,7 @@ class Predicted:
     frame: str | None = "panorama"
     camera_from_level: Floats | None = None
     lat_range_deg: tuple[float, float] | None = None
+    video_frame: int | None = None
 
     def moved(self, new_from_old: Floats) -> "Predicted":
         """These predictions in another frame, by a (4, 4) pose."""
@@ -126,8 +128,8 @@ def _from_record(record: Any, path: Path, where: str) -> Predicted:
     _check_version(record, results.FORMAT_VERSION, where)
     if absent := [key for key in ("scores_3d", "labels_3d", "classes") if key not in record]:
         raise PanoOmniError(f"{where} has no `{absent[0]}`. {_LAYOUTS}")
-    if "time_s" in record and "token" not in record:
-        raise PanoOmniError(f"{where} is a frame of a video. Run `panoomni detect` on the dataset's images.")
+    if "time_s" in record and "token" not in record and type(record.get("frame")) is not int:
+        raise PanoOmniError(f"{where} is a frame of a video, but has no `frame`. Give its number, from 0.")
     if str(kind := record.get("box_type_3d", "LiDAR")).lower() != "lidar":
         raise PanoOmniError(f"{where} has {kind} boxes. Convert them to LiDAR boxes: x forward, y left and z up.")
     boxes = _numbers(record["bboxes_3d"], "bboxes_3d", where, 7, 9)
@@ -153,6 +155,7 @@ def _from_record(record: Any, path: Path, where: str) -> Predicted:
         span = (float(camera["lat_min_deg"]), float(camera["lat_max_deg"])) if camera else None
     except (KeyError, TypeError, ValueError) as error:
         raise PanoOmniError(f"{where} has a damaged camera ({error!r}). Run `panoomni detect` again.") from error
+    found = replace(found, video_frame=record["frame"] if "time_s" in record else None)
     return replace(found, source=Path(os.path.realpath(source)), camera_from_level=turn, lat_range_deg=span)
 
 
@@ -214,6 +217,7 @@ def read_predictions(
             if file.suffix.lower() in (".json", ".jsonl")
             and file.is_file()
             and not file.name.startswith(("._", "report_test."))
+            and not file.name.endswith(results.JOURNAL_SUFFIX)
         ]
     found = list(progress(one for file in files for one in _read_file(file)))
     if not found:

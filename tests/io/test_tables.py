@@ -2,8 +2,8 @@
 
 import pytest
 
-from panoomni.data.converters.custom_table import BOXES
 from panoomni.errors import PanoOmniError
+from panoomni.io.box_table import BOXES
 from panoomni.io.capture import Capture
 from panoomni.io.poses import Poses
 from panoomni.io.rows import read_names

@@ -9,7 +9,7 @@ from helpers import ROOT, blocks, convert, run_page
 from PIL import Image
 
 from panoomni.cli.main import main
-from panoomni.data.converters.custom_table import BOXES
+from panoomni.io.box_table import BOXES
 from panoomni.models.model_file import load_model
 from panoomni.plugin.from_labels import resolve_from_labels
 from panoomni.stack.configs import load_config
@@ -29,7 +29,7 @@ def test_the_own_data_tutorial_runs_word_for_word(tmp_path):
 
 @pytest.mark.parametrize("language", ["csv", "json"])
 def test_the_example_tables_can_be_read(tmp_path, language):
-    (tmp_path / f"boxes.{language}").write_text(blocks("own-data.md", language)[0])
+    (tmp_path / f"boxes.{language}").write_text(blocks("labels.md", language)[0])
     assert BOXES.read(tmp_path / f"boxes.{language}")[0].number("yaw_deg") == 30
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from tqdm import tqdm
@@ -19,6 +19,7 @@ from panoomni.data.infos import IGNORED, Record, write_infos
 from panoomni.errors import PanoOmniError
 from panoomni.paths import atomic_write, exclusive
 
+_T = TypeVar("_T")
 _LISTED = 20
 _SPLITS = ("train", "holdout", "val", "test")
 _SUBFOLDERS = (".journal", "panoramas", "levelled", "masks", "depth", "semantic", "instance", "raw")
@@ -73,7 +74,12 @@ class Target:
 
 def run_jobs(jobs: Sequence[Job], folder: Path, workers: int, title: str) -> Generator[Outcome, None, None]:
     """The outcomes of `jobs`, in order, behind a progress bar."""
-    work, bar = partial(attempt, folder=folder), partial(tqdm, desc=title, total=len(jobs), unit="panorama")
+    return in_order(partial(attempt, folder=folder), jobs, workers, title)
+
+
+def in_order(work: Callable[[Any], _T], jobs: Sequence[Any], workers: int, title: str) -> Generator[_T, None, None]:
+    """What `work` gives for each of `jobs`, from that many processes, behind a progress bar."""
+    bar = partial(tqdm, desc=title, total=len(jobs), unit="panorama")
     if min(workers, len(jobs)) <= 1:
         yield from bar(map(work, jobs))
         return
@@ -139,6 +145,7 @@ def convert_splits(
     skipped: Sequence[str] = (),
     audit: Callable[[Counter[str], bool], None] | None = None,
     in_parts: bool = False,
+    order: Callable[[Any], Any] | None = None,
     **metainfo: Any,
 ) -> None:
     """Run every job, write the info files, and print what was kept and what was skipped.
@@ -153,13 +160,16 @@ def convert_splits(
         audit: Sees the counts so far, and whether they are final. It may raise to refuse the whole dataset.
         in_parts: Whether splits may be converted one at a time. An earlier one then stays, if it has the same settings
             and none of these frames.
+        order: The key by which jobs are sorted. By default they run split by split.
         **metainfo: More for the info files' `metainfo`.
     """
-    names = [split for split, jobs in splits.items() for _ in jobs]
+    queue = [(split, job) for split, jobs in splits.items() for job in jobs]
+    if order:
+        queue.sort(key=lambda one: order(one[1]))
+    names, jobs = [split for split, _ in queue], [job for _, job in queue]
     records: dict[str, list[Record]] = {split: [] for split in names}
     target.refuse_to_spoil([*records, *target.earlier_splits()], rendered=rendered)
     reasons, counts = list(skipped), Counter[str]()
-    jobs = [job for members in splits.values() for job in members]
     with closing(run_jobs(jobs, target.folder, target.workers, dataset)) as outcomes:
         for index, outcome in enumerate(outcomes):
             reasons += outcome.skipped

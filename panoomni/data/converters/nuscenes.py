@@ -18,6 +18,7 @@ from panoomni.data.warp import PinholeImage, warp_to_sphere
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.io.images import read_rgb
+from panoomni.io.rig_presets import LAT_RANGES_DEG
 
 CLASSES = (
     "car",
@@ -31,7 +32,7 @@ CLASSES = (
     "traffic_cone",
     "barrier",
 )
-CAMERA = ERPCamera(-22.5, 22.5)
+CAMERA = ERPCamera(*LAT_RANGES_DEG["nuscenes"])
 SIZE_PX = (512, 4096)
 _STITCHED = "the stitched panorama"
 

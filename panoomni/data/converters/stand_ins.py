@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from panoomni.data.converters import custom, panoramic_rig, structured3d
-from panoomni.data.converters.custom_table import BOX_COLUMNS
 from panoomni.data.converters.driver import Target, run_jobs
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.converters.render_job import RenderJob, depth_map
@@ -25,6 +24,7 @@ from panoomni.data.render.mesh import yaw_matrix
 from panoomni.data.render.rigs import Rig
 from panoomni.data.rigs.frames import pose, transform_boxes
 from panoomni.errors import PanoOmniError
+from panoomni.io.box_rows import BOX_COLUMNS
 from panoomni.io.rows import FRAME_COLUMNS
 from panoomni.paths import atomic_write
 

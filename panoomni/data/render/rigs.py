@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from panoomni.io.rig_presets import LAT_RANGES_DEG
+
 
 @dataclass(frozen=True)
 class Rig:
@@ -22,9 +24,9 @@ class Rig:
 
 # The datasets publish only some of these values. docs/rendering.md says which are assumed.
 RIGS = {
-    "structured3d": Rig((-90.0, 90.0), (512, 1024), (1.2, 1.7)),
-    "spheriverse": Rig((-46.7, 90.0), (512, 2480), (2.0, 2.0)),
-    "panommocc": Rig((-25.0, 45.0), (512, 2480), (0.55, 0.55)),
-    "street": Rig((-22.5, 22.5), (512, 4096), (1.4, 2.0)),
-    "shapes": Rig((-40.0, 20.0), (128, 768), (1.5, 1.5)),
+    "structured3d": Rig(LAT_RANGES_DEG["structured3d"], (512, 1024), (1.2, 1.7)),
+    "spheriverse": Rig(LAT_RANGES_DEG["spheriverse"], (512, 2480), (2.0, 2.0)),
+    "panommocc": Rig(LAT_RANGES_DEG["panommocc"], (512, 2480), (0.55, 0.55)),
+    "street": Rig(LAT_RANGES_DEG["street"], (512, 4096), (1.4, 2.0)),
+    "shapes": Rig(LAT_RANGES_DEG["shapes"], (128, 768), (1.5, 1.5)),
 }
