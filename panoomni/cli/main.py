@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from panoomni import __version__
-from panoomni.cli import cache, configs, convert, detect, evaluate, experiments, export, report, stack, view
+from panoomni.cli import cache, configs, convert, detect, evaluate, experiments, export, labels, report, stack, view
 from panoomni.cli.allocator import collect_less_often, keep_freed_memory
 from panoomni.errors import PanoOmniError
 
@@ -20,6 +20,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("view", "show results in 3D in a browser", view.configure),
         ("setup", "install the mmdet3d stack, which training needs", stack.configure_setup),
         ("doctor", "say what works here, and the remedy for what does not", stack.configure_doctor),
+        ("labels", "exchange boxes with the tools that people label in", labels.configure),
         ("convert", "make a dataset's info files", convert.configure),
         ("cache", "compute features in a separate environment", cache.configure),
         ("configs", "print the folder of the installed configs, to inherit from", configs.configure),

@@ -50,7 +50,7 @@ def is_datumaro(start: bytes) -> bool:
 def read(files: Files) -> Iterator[ToolFrame]:
     """The frames in either format."""
     names = [name for name in files.names if name.suffix == ".json" and name.parent.name in ("annotations", "")]
-    datumaro = [name for name in names if is_datumaro(files.read(name, 2**20))]
+    datumaro = [name for name in names if is_datumaro(files.start(name))]
     for name in datumaro:
         yield from _read_datumaro(files, name)
     if not datumaro:

@@ -14,6 +14,7 @@ from panoomni.errors import PanoOmniError
 MAX_FILES = 1_000_000
 MAX_FILE_BYTES = 200_000_000
 MAX_LABEL_BYTES = 2_000_000_000
+_START_BYTES = 2**20
 
 
 def _below(folder: Path) -> Iterator[str]:
@@ -79,6 +80,10 @@ class Files:
                 return file.read(start_bytes or size)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise PanoOmniError(f"{self.place(name)} cannot be unpacked ({error}). Unzip it first.") from error
+
+    def start(self, name: PurePosixPath) -> bytes:
+        """Enough of a text file to tell its kind by its keys, which are ASCII here even if it is UTF-16."""
+        return self.read(name, _START_BYTES).replace(b"\0", b"")
 
     def labels(self, name: PurePosixPath) -> bytes:
         """`read`, for a file that counts towards the limit on all labels."""

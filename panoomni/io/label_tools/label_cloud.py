@@ -105,7 +105,7 @@ def _read_untransformed(files: Files, name: PurePosixPath) -> ToolFrame:
 
 
 def _is_label_file(files: Files, name: PurePosixPath) -> bool:
-    return name.suffix == ".json" and b'"objects"' in files.read(name, 4096).replace(b"\0", b"")
+    return name.suffix == ".json" and b'"objects"' in files.start(name)
 
 
 def read(files: Files, angles: str | None = None) -> Iterator[ToolFrame]:

@@ -9,13 +9,10 @@ from panoomni.errors import PanoOmniError
 from panoomni.io.label_tools import cvat, label_cloud, supervisely, sustech
 from panoomni.io.label_tools.files import Files
 
-_START_BYTES = 2**20
 _FILES_PER_FOLDER = 200  # enough to pass a start with no objects
 
 
 def _tool_of_file(name: PurePosixPath, start: bytes) -> str | None:
-    start = start.replace(b"\0", b"")  # of UTF-16
-
     def has(*keys: str) -> bool:
         return all(f'"{key}"'.encode() in start for key in keys)
 
@@ -46,7 +43,7 @@ def tools_in(files: Files) -> list[str]:
         looked_at[name.parent] += 1
         if name.parent in found or looked_at[name.parent] > _FILES_PER_FOLDER:
             continue
-        if tool := _tool_of_file(name, files.read(name, _START_BYTES)):
+        if tool := _tool_of_file(name, files.start(name)):
             found[name.parent] = tool
             if name.name == "meta.json":  # it speaks for all below it
                 projects.add(name.parent)
