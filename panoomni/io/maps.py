@@ -87,12 +87,14 @@ class ObjectMap:
         path: The stops, in order.
         objects: By id.
         path_estimated: Whether the path was estimated from the objects, and not given. It then drifts.
+        corrects: In a corrected map, the SHA-256 of the `map.json` that it was made from.
     """
 
     results: tuple[str, ...]
     path: tuple[Stop, ...]
     objects: tuple[MapObject, ...]
     path_estimated: bool = False
+    corrects: str | None = None
 
     def save(self, path: Path) -> None:
         """Write it as JSON, whole or not at all."""
@@ -120,6 +122,6 @@ def read_map(path: Path) -> ObjectMap:
             raise PanoOmniError(f"{path} has the newer format version {record['format_version']}. Upgrade panoomni.")
         stops = tuple(Stop(**(one | {"pose": Pose(*one["pose"])})) for one in record["path"])
         objects = tuple(map(_object, record["objects"]))
-        return ObjectMap(tuple(record["results"]), stops, objects, record["path_estimated"])
+        return ObjectMap(tuple(record["results"]), stops, objects, record["path_estimated"], record.get("corrects"))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise PanoOmniError(f"{path} is not a whole map of `panoomni detect` ({error!r}).") from error

@@ -15,6 +15,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.boxes import from_bottom_centre, to_bottom_centre
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.placement import Placement
+from panoomni.geometry.pose import Pose
 from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.structures import Detections
 from panoomni.io.projections import Layout
@@ -43,6 +44,9 @@ class Objects:
         method: What ran, such as "OmniAct3D" or "PanoGSDet + OmniAct3D".
         camera_height_estimated: Whether `camera.height_m` was estimated from the scene, and not given.
         frontless: The classes whose yaw does not tell front from back although `has_fronts` is true.
+        velocities_m_s: In a video, each object's x and y velocity over the ground.
+        bridged: In a video, whether each object was missed in this frame, and has its box from other frames.
+        pose: The level frame in the world of a map.
     """
 
     found: Detections
@@ -57,6 +61,9 @@ class Objects:
     method: str | None = field(default=None, kw_only=True)
     camera_height_estimated: bool = field(default=False, kw_only=True)
     frontless: tuple[str, ...] = field(default=(), kw_only=True)
+    velocities_m_s: tuple[tuple[float, float], ...] | None = field(default=None, kw_only=True)
+    bridged: tuple[bool, ...] | None = field(default=None, kw_only=True)
+    pose: Pose | None = field(default=None, kw_only=True)
 
     @property
     def summary(self) -> str:
@@ -135,6 +142,12 @@ class Objects:
             record["frontless_classes"] = list(self.frontless)
         if self.room_layout is not None:
             record["room"] = self.room_layout.to_json()
+        if self.velocities_m_s is not None:
+            record["velocities_m_s"] = list(map(list, self.velocities_m_s))
+        if self.bridged is not None:
+            record["bridged"] = list(self.bridged)
+        if self.pose is not None:
+            record["pose"] = self.pose._asdict()
         return record if self.track_ids is None else record | {"track_ids": list(self.track_ids)}
 
     @staticmethod
@@ -162,6 +175,9 @@ class Objects:
             method=str(record["method"]) if "method" in record else None,
             camera_height_estimated=bool(record.get("camera_height_estimated")),
             frontless=tuple(map(str, record.get("frontless_classes", ()))),
+            velocities_m_s=tuple(map(tuple, record["velocities_m_s"])) if "velocities_m_s" in record else None,
+            bridged=tuple(record["bridged"]) if "bridged" in record else None,
+            pose=Pose(**record["pose"]) if "pose" in record else None,
         )
 
 
@@ -197,9 +213,10 @@ def first_record(path: Path) -> dict[str, Any] | None:
     return None
 
 
-def read_results(path: Path) -> Iterator[tuple[dict[str, Any], Objects]]:
-    """The record in an image's `.json`, or each in a video's `.jsonl`, with its objects."""
+def read_results(path: Path, offset: int = 0) -> Iterator[tuple[dict[str, Any], Objects]]:
+    """The record in an image's `.json`, or each in a video's `.jsonl` from the byte `offset` on, with its objects."""
     with path.open("rb") as file:
+        file.seek(offset)
         read = file.readline if path.suffix.lower() == ".jsonl" else file.read
         while text := read(_MAX_BYTES):
             if not text.strip():
