@@ -19,9 +19,10 @@ from panoomni.paths import atomic_write
 MAX_PIXELS = 4096 * 2048
 
 
-def _rig(
+def chosen_rig(
     preset: Rig, lat_range: Sequence[float] | None, size: Sequence[int] | None, camera_height: Sequence[float] | None
 ) -> Rig:
+    """`preset` with the values of the flags that were given. `size` is a width and a height."""
     rig = preset
     if lat_range:
         aspect = ERPCamera(lat_range[0], lat_range[1]).aspect
@@ -43,7 +44,8 @@ def _rig(
     return rig
 
 
-def _library(kind: SceneKind, meshes: str | None, workers: int) -> tuple[Library, list[str]]:
+def chosen_library(kind: SceneKind, meshes: str | None, workers: int) -> tuple[Library, list[str]]:
+    """The library that --meshes asks for, and the reason for each mesh that is skipped."""
     if not kind.roles or meshes == "built-in":
         return Library(), []
     if meshes is None and not any(DEBIAN_LIBRARIES.glob("*.sh3f")):
@@ -61,7 +63,8 @@ def _library(kind: SceneKind, meshes: str | None, workers: int) -> tuple[Library
     return library, skipped
 
 
-def _write_credits(library: Library, path: Path) -> None:
+def write_credits(library: Library, path: Path) -> None:
+    """List each mesh with its split, author and licence."""
     held_out = {entry for role in library.entries for entry in replace(library, held_out=True).choices(role)}
     lines = [
         f"{entry.name} ({role}, {'held out' if entry in held_out else 'training'}): {entry.credit or 'your own'}\n"
@@ -100,15 +103,15 @@ def convert(
             "--frames takes the counts for train, val and perhaps test. They and --seed must not be negative."
         )
     kind = KINDS[scenes]
-    camera_rig = _rig(RIGS[rig or (layout if layout in RIGS else kind.rig)], lat_range, size, camera_height)
+    camera_rig = chosen_rig(RIGS[rig or (layout if layout in RIGS else kind.rig)], lat_range, size, camera_height)
     target.refuse_to_spoil(SPLITS, rendered=True)
-    library, skipped = _library(kind, meshes, target.workers)
+    library, skipped = chosen_library(kind, meshes, target.workers)
     kind = replace(kind, classes=list(dict.fromkeys([*kind.classes, *library.own_classes])))
     splits = {
         split: [RenderJob(kind, library, camera_rig, seed, split, index) for index in range(count)]
         for split, count in zip(SPLITS, frames, strict=False)
     }
-    _write_credits(library, target.folder / f"{target.tag}_meshes.txt")
+    write_credits(library, target.folder / f"{target.tag}_meshes.txt")
     if layout:
         for reason in skipped:
             print(f"Skipped: {reason}")

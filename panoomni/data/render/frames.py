@@ -71,6 +71,17 @@ def _rays(rig: Rig) -> Array:
     )
 
 
+def turned_rays(rig: Rig, yaw_rad: float) -> Array:
+    """The rays (H, W, 3) of a rig whose level panorama frame is turned by `yaw_rad` in the scene."""
+    return (_rays(rig).reshape(-1, 3) @ yaw_matrix(yaw_rad).T).reshape(*rig.size_px, 3)
+
+
+def shows_clearly(boxes: Array, shares: Array, camera: ERPCamera) -> Array:
+    """Whether enough (N,) shows of objects with `boxes` (N, 7) about the camera, which fill `shares` of the image."""
+    whole_deg2 = region_areas(box_regions(torch.from_numpy(boxes))).numpy() * math.degrees(1) ** 2
+    return shares * 360 * 360 / camera.aspect >= np.maximum(_MIN_AREA_DEG2, _MIN_SHOWN_SHARE * whole_deg2)
+
+
 def render_frame(
     build: Builder, classes: Sequence[str], library: Library, rig: Rig, seed: int | Sequence[int]
 ) -> Frame:
@@ -80,7 +91,7 @@ def render_frame(
     assert camera.height_m is not None
     yaw_rad = scene.rng.uniform(-math.pi, math.pi)
     build(scene, camera.height_m)
-    traced = trace(scene, (_rays(rig).reshape(-1, 3) @ yaw_matrix(yaw_rad).T).reshape(*rig.size_px, 3))
+    traced = trace(scene, turned_rays(rig, yaw_rad))
 
     pixels = np.bincount(traced.item.ravel() + 1, minlength=len(scene.items) + 1)[1:]
     objects = [index for index, item in enumerate(scene.items) if item.kind in classes and item.yaw_rad is not None]
@@ -88,9 +99,7 @@ def render_frame(
     boxes = np.reshape([scene.items[index].box() for index in shown], (-1, 7))
     boxes[:, :3] -= scene.camera_m
     turned = turn_boxes(torch.from_numpy(boxes), -yaw_rad)
-    shown_deg2 = pixels[shown] * 360 * 360 / camera.aspect / traced.item.size
-    whole_deg2 = region_areas(box_regions(turned)).numpy() * math.degrees(1) ** 2
-    clear = shown_deg2 >= np.maximum(_MIN_AREA_DEG2, _MIN_SHOWN_SHARE * whole_deg2)
+    clear = shows_clearly(turned.numpy(), pixels[shown] / traced.item.size, camera)
     labels = [
         classes.index(scene.items[index].kind) if counts else IGNORED
         for index, counts in zip(shown, clear, strict=True)

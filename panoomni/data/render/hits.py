@@ -42,15 +42,21 @@ def dot(first: Array, second: Array) -> Array:
     return np.einsum("...i,...i", first, second)
 
 
-class Geometry:
-    """Every triangle of a scene, with the camera at the origin."""
+def embree_scene(corners: Array) -> EmbreeScene:
+    """Triangles (F, 3, 3), ready for rays."""
+    embree = EmbreeScene()
+    TriangleMesh(embree, corners)
+    return embree
 
-    def __init__(self, scene: Scene) -> None:
+
+class Geometry:
+    """Every triangle of a scene, with the camera at the origin. Rays meet only the first `solid` items, if given."""
+
+    def __init__(self, scene: Scene, solid: int | None = None) -> None:
         self.mesh = mesh = Mesh.join([item.mesh for item in scene.items])
         self.corners: Array = mesh.corners - scene.camera_m.astype(np.float32)
         self.item = np.repeat(np.arange(len(scene.items)), [len(item.mesh.corners) for item in scene.items])
-        self._embree = EmbreeScene()
-        TriangleMesh(self._embree, self.corners)
+        self._embree = embree_scene(self.corners[: sum(len(item.mesh.corners) for item in scene.items[:solid])])
         self.colour, self.mean_colour = (
             np.array([getattr(one, name) for one in mesh.materials], np.float32) for name in ("colour", "mean_colour")
         )
@@ -58,7 +64,7 @@ class Geometry:
             [(one.gloss, one.glow, one.mirror, one.clear) for one in mesh.materials], np.float32
         ).T.copy()
         # The light that falls on an ordinary surface, and what each material sends back of that.
-        self.usual = scene.ambient.mean(0) + 0.3 * sum(np.asarray(one.power) for one in scene.lights)
+        self.usual = scene.ambient.mean(0) + (scene.usual_direct() if scene.direct is None else scene.direct)
         self.radiance = self.mean_colour * (self.usual + self.glow[:, None])
         textures = list(dict.fromkeys(one.texture for one in mesh.materials if one.texture))
         # A white texture comes last, for materials with none.

@@ -11,13 +11,18 @@ from panoomni.data.render.scene import Scene
 _KNEE, _HIP = 0.28, 0.5  # as shares of a person's height
 
 
+def striding(mesh: Mesh, stride_m: float) -> Mesh:
+    """A standing figure with its left foot that far ahead, and its right foot that far behind."""
+    corners = mesh.corners.copy()
+    leg = np.interp(corners[..., 2] / mesh.size_m[2], [0, _HIP - 0.08], [1, 0])
+    corners[..., 0] += stride_m * leg * np.tanh(corners[..., 1] / 0.02)
+    return replace(mesh, corners=corners)
+
+
 def walker(scene: Scene) -> Prop:
     """A pedestrian, standing or in mid-stride."""
     prop, stride_m = scene.draw("pedestrian"), scene.rng.uniform(-0.3, 0.3) * (scene.rng.random() < 0.7)
-    corners = prop.mesh.corners.copy()
-    leg = np.interp(corners[..., 2] / prop.mesh.size_m[2], [0, _HIP - 0.08], [1, 0])
-    corners[..., 0] += stride_m * leg * np.tanh(corners[..., 1] / 0.02)
-    return replace(prop, mesh=replace(prop.mesh, corners=corners).standing())
+    return replace(prop, mesh=striding(prop.mesh, stride_m).standing())
 
 
 def cyclist(scene: Scene) -> Prop:

@@ -19,9 +19,14 @@ def bloom(light: Array, rng: Generator) -> Array:
     return light + enlarged(glare, size_px, 2).reshape(light.shape)
 
 
-def develop(light: Array, rng: Generator, indoors: bool) -> Array:
-    """What a camera makes of linear light (H, W, 3): exposure, white balance, a tone curve, blur and noise."""
-    metered = light[::8, ::8].mean(-1) + 1e-3
+def develop(
+    light: Array, rng: Generator, indoors: bool, metered: Array | None = None, noise: Generator | None = None
+) -> Array:
+    """What a camera makes of linear light (H, W, 3): exposure, white balance, a tone curve, blur and noise.
+
+    A video holds its exposure by giving every frame the same `metered` light (..., 3), and its own `noise`.
+    """
+    metered = (light[::8, ::8] if metered is None else metered).mean(-1) + 1e-3
     gain = rng.uniform(*((0.11, 0.36) if indoors else (0.1, 0.3))) / np.exp(np.log(metered).mean())
     if indoors:  # white doors and ceilings keep their relief beside a dark floor
         gain = min(gain, rng.uniform(0.6, 1.2) / np.quantile(metered, 0.88))
@@ -31,7 +36,7 @@ def develop(light: Array, rng: Generator, indoors: bool) -> Array:
     padded = np.pad(np.pad(shown, ((1, 1), (0, 0), (0, 0)), "edge"), ((0, 0), (1, 1), (0, 0)), "wrap")
     around = padded[:-2, 1:-1] + padded[2:, 1:-1] + padded[1:-1, :-2] + padded[1:-1, 2:]
     blur = np.float32(rng.uniform(0.07, 0.13))
-    grain = np.float32(rng.uniform(0.5, 3)) * rng.standard_normal((*shown.shape[:2], 1), np.float32)
+    grain = np.float32(rng.uniform(0.5, 3)) * (noise or rng).standard_normal((*shown.shape[:2], 1), np.float32)
     return (265 * ((1 - 4 * blur) * shown + blur * around) + grain).clip(2, 255).astype(np.uint8)
 
 

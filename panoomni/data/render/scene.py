@@ -32,6 +32,12 @@ class Item:
     yaw_rad: float | None = None
     source: str = ""
 
+    def bent(self, rise_m: Callable[[Array, Array], Array]) -> "Item":
+        """The item, raised by a function of x and y."""
+        corners = self.mesh.corners.copy()
+        corners[..., 2] += rise_m(corners[..., 0], corners[..., 1])
+        return replace(self, mesh=replace(self.mesh, corners=corners))
+
     def box(self) -> Array:
         """The upright box (7,) round an object, by its centre."""
         assert self.yaw_rad is not None
@@ -51,6 +57,8 @@ class Scene:
         ambient: The linear RGB that an open surface receives from above and from below, as (2, 3).
         sky: The light (N, 3) along rays (N, 3) that hit nothing.
         limits_m: The least and the greatest x and y that objects may reach, as (2, 2).
+        direct: The linear RGB (3,) that an ordinary surface receives from the lights. By default it is estimated from
+            all the lights or from the view, which would not hold from room to room.
         lenses: The number of cameras that the image is stitched from. With more than one, their seams show.
         layout: The room that the camera is in, about the camera and with the scene's own axes.
         retouch: Paints over the finished image (H, W, 3), given its rays (H, W, 3). The maps do not show that.
@@ -62,12 +70,22 @@ class Scene:
     ambient: Array = field(default_factory=lambda: np.ones((2, 3)))
     sky: Callable[[Array], Array] = np.zeros_like
     limits_m: Array = field(default_factory=lambda: np.array([[-math.inf] * 2, [math.inf] * 2]))
+    direct: Array | None = None
     lenses: int = 1
     layout: RoomLayout | None = None
     retouch: Callable[[Array, Array], Array] | None = None
     items: list[Item] = field(default_factory=list)
     lights: list[Light] = field(default_factory=list)
     taken_m: list[Array] = field(default_factory=list)
+
+    @property
+    def indoors(self) -> bool:
+        """Whether it has a ceiling."""
+        return any(item.kind == "ceiling" for item in self.items)
+
+    def usual_direct(self) -> Array:
+        """The linear RGB (3,) that an ordinary surface receives from the lights, if all are near it."""
+        return 0.3 * sum((np.asarray(one.power) for one in self.lights), np.zeros(3))
 
     def draw(self, role: str, like: str = "") -> Prop:
         """A random mesh for `role`: see `Library.draw`."""
@@ -123,10 +141,7 @@ class Scene:
 
     def bend(self, rise_m: Callable[[Array, Array], Array]) -> None:
         """Raise everything by a function of x and y, which makes the ground slope."""
-        for index, item in enumerate(self.items):
-            corners = item.mesh.corners.copy()
-            corners[..., 2] += rise_m(corners[..., 0], corners[..., 1])
-            self.items[index] = replace(item, mesh=replace(item.mesh, corners=corners))
+        self.items[:] = [item.bent(rise_m) for item in self.items]
         self.camera_m[2] += rise_m(self.camera_m[0], self.camera_m[1])
 
 

@@ -131,7 +131,8 @@ def _room_samples(geometry: Geometry, scene: Scene, shown: Surfaces, size_px: tu
         aligned = dot(towards.take(shiny, 0), mirrored) / range_m[shiny]
         sheen += (amount[shiny] * 14 * np.exp(np.maximum((12 + 50 * gloss) * (aligned - 1), -20)))[:, None] * power
     # Lamps light a room by its walls as well, so that no shadow is black.
-    ambient = around * (np.stack([upward, 1 - upward], -1) @ (scene.ambient + 0.2 * direct.mean(0)).astype(np.float32))
+    filled = scene.ambient + 0.2 * (direct.mean(0) if scene.direct is None else scene.direct)
+    ambient = around * (np.stack([upward, 1 - upward], -1) @ filled.astype(np.float32))
     reflected = (ambient + direct) / 2
     reflected[shiny] = sheen
     ambient, vector, direct, reflected = (

@@ -1,5 +1,6 @@
 """One room from start to finish: its plan, openings, furniture, camera and light."""
 
+from collections.abc import Sequence
 from itertools import count
 
 import numpy as np
@@ -48,25 +49,19 @@ def _add_doors(openings: Openings, kind: Kind) -> None:
         openings.add_closet()
 
 
-def _try_room(scene: Scene, name: str, camera_height_m: float, needs: set[str]) -> bool:
-    """Build a room of that kind, unless it turns out to have no place for the camera or for what it `needs`."""
-    rng, kind = scene.rng, KINDS[name]
-    room, furnishers = _bare_room(scene, kind, camera_height_m)
-    floor, finish = textures.floor(rng, name), textures.wall(rng, name)
-    overhead = textures.ceiling(rng, "grid" if kind.is_public and room.chance(0.5) else None)
-    daylight, openings = lighting.NIGHT if room.chance(0.18) else rng.uniform(0.3, 1.5), Openings(room)
-    if room.area_m2 > 35 and room.space.ceiling.is_level and room.chance(0.35):
-        shell.add_columns(room, finish)
-    if room.chance(0.2):
-        shell.add_beams(room, overhead)
-    _add_doors(openings, kind)
+def furnish(
+    openings: Openings, name: str, furnishers: Sequence[Furnisher | None], daylight: float, needs: set[str]
+) -> bool:
+    """Give a room of the kind `name` its windows, furniture and lamps, unless it has no place for what it `needs`."""
+    room, kind = openings.room, KINDS[name]
+    rng, scene = room.rng, room.scene
     windows = (1 + rng.poisson(room.area_m2 / 22)) * room.chance(0.5 if name in ("bathroom", "corridor") else 0.93)
     if not kind.is_fitted:
         openings.add_windows(windows, daylight, 0.15 if kind.is_public or name == "empty" else 0.6)
-    for zone_m, furnish in zip(room.plan.zones_m, furnishers, strict=True):
+    for zone_m, furnisher in zip(room.plan.zones_m, furnishers, strict=True):
         room.zone_m = zone_m
-        if furnish:
-            furnish(room)
+        if furnisher:
+            furnisher(room)
     room.zone_m = room.bounds_m
     if needs - {item.kind for item in scene.items}:
         return False
@@ -79,6 +74,23 @@ def _try_room(scene: Scene, name: str, camera_height_m: float, needs: set[str]) 
         fill_walls(room, *kind.extras)
     lighting.add_fixed_lamps(room, kind.is_public)
     decor.add_services(room)
+    return True
+
+
+def _try_room(scene: Scene, name: str, camera_height_m: float, needs: set[str]) -> bool:
+    """Build a room of that kind, unless it turns out to have no place for the camera or for what it `needs`."""
+    rng, kind = scene.rng, KINDS[name]
+    room, furnishers = _bare_room(scene, kind, camera_height_m)
+    floor, finish = textures.floor(rng, name), textures.wall(rng, name)
+    overhead = textures.ceiling(rng, "grid" if kind.is_public and room.chance(0.5) else None)
+    daylight, openings = lighting.NIGHT if room.chance(0.18) else rng.uniform(0.3, 1.5), Openings(room)
+    if room.area_m2 > 35 and room.space.ceiling.is_level and room.chance(0.35):
+        shell.add_columns(room, finish)
+    if room.chance(0.2):
+        shell.add_beams(room, overhead)
+    _add_doors(openings, kind)
+    if not furnish(openings, name, furnishers, daylight, needs):
+        return False
     if (standpoint_m := camera.find_standpoint(room, camera_height_m)) is None:
         return False
     scene.camera_m = standpoint_m

@@ -1,5 +1,6 @@
 """Doors, windows, and the neighbouring rooms that show through doorways."""
 
+from collections.abc import Collection
 from dataclasses import replace
 
 import numpy as np
@@ -9,15 +10,18 @@ from panoomni.data.render.rooms.plans import Plan
 from panoomni.data.render.rooms.room import Room
 from panoomni.data.render.rooms.space import Blocks, Spot
 
-_TRIM_M = 0.11  # the room for an architrave
+TRIM_M = 0.11  # the room for an architrave
 _MOST_NEIGHBOURS = 3
 
 
 class Openings:
-    """Makes the openings of one room, and keeps its `neighbours` out of it and of each other."""
+    """Makes the openings of one room, and keeps its `neighbours` out of it and of each other.
 
-    def __init__(self, room: Room) -> None:
-        self.room, self.rng, self.neighbours = room, room.rng, list[Room]()
+    The `inner` walls have other rooms of a flat behind them, and get no windows.
+    """
+
+    def __init__(self, room: Room, inner: Collection[Spot] = ()) -> None:
+        self.room, self.rng, self.neighbours, self._inner = room, room.rng, list[Room](), inner
         self._door_m = self.rng.uniform(1.95, 2.15)
         self._outside = Blocks()
         for wall in room.walls:
@@ -25,8 +29,8 @@ class Openings:
 
     def _place(self, width_m: float, height_m: float, depth_m: float) -> tuple[Spot, Spot] | None:
         """A wall and a stretch of it for a door, with a walkway of `depth_m` taken before it."""
-        for wall, place in self.room.wall_places(width_m + 2 * _TRIM_M, cornered=0.45):
-            frame = place.before((0.06, place.size_m[1], height_m + _TRIM_M))
+        for wall, place in self.room.wall_places(width_m + 2 * TRIM_M, cornered=0.45):
+            frame = place.before((0.06, place.size_m[1], height_m + TRIM_M))
             walkway = frame.before((depth_m, width_m, height_m))
             if self.room.space.is_free(frame) and self.room.space.claim(walkway, walkway=True):
                 self.room.space.take(frame)
@@ -104,7 +108,8 @@ class Openings:
             across_m, top_m = max(shrink * width_m, 0.5), high_m if shrink == 1 else min(high_m, 2.1)
             for wall, place in room.wall_places(across_m + 0.5, 6 + 3 * count, cornered=0):
                 pane = place.before((0.14, across_m + 0.1, top_m - low_m), z_m=low_m)
-                if len(room.windows) == count or len(walls | {wall}) > 2 or not room.space.is_free(pane):
+                is_full = len(room.windows) == count or len(walls | {wall}) > 2
+                if is_full or wall in self._inner or not room.space.is_free(pane):
                     continue
                 walls.add(wall)
                 room.windows.append(pane)

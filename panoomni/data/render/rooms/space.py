@@ -87,6 +87,10 @@ class Blocks:
         self._rows = np.vstack([self._rows, (*spot.at_m, *turn, *spot.size_m[:2] / 2, spot.z_m, spot.top_m, walkway)])
         self._spots.append(spot)
 
+    def obstacles(self, height_m: float) -> list[Spot]:
+        """The blocks that are in the way of a walker of that height."""
+        return [spot for spot, row in zip(self._spots, self._rows, strict=True) if not row[-1] and spot.z_m < height_m]
+
     def is_free(self, spot: Spot, walkway: bool = False, but: Spot | None = None) -> bool:
         """Whether `spot` overlaps no block `but` that one."""
         x, y, cos, sin, half_x, half_y, low, high, is_walkway = self._rows.T

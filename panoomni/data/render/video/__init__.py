@@ -1,0 +1,1 @@
+"""Scenes with a camera that moves through them, and their frames."""
