@@ -140,6 +140,9 @@ def test_a_lidars_boxes_and_points_move_together(tmp_path, table, capsys):
     words = ["export", "lidar.csv", "--tool", "labelcloud", "--out", "project"]
     assert main(["labels", *words]) == 1
     assert "Give --extrinsics" in capsys.readouterr().err
+    write_box_table(tmp_path / "unmarked.csv", [replace(one, in_lidar_frame=False, capture=Capture((-45, 45)))])
+    assert main(["labels", "export", "unmarked.csv", *words[2:], "--extrinsics", "rig.json"]) == 1
+    assert "may be in the LiDAR's frame or the panorama's" in capsys.readouterr().err
     run(*words, "--points", "scans", "--extrinsics", "rig.json")
     assert "1 frames show your own point clouds" in capsys.readouterr().out
     points, rgb = cloud(next((tmp_path / "project/pointclouds").glob("*.pcd")))
@@ -147,7 +150,7 @@ def test_a_lidars_boxes_and_points_move_together(tmp_path, table, capsys):
     assert rgb[1] == 0xFF0000
     run("import", "project")
     (back,) = read_box_table(tmp_path / "boxes.csv")
-    assert not back.in_lidar_frame
+    assert not back.in_lidar_frame and back.point_cloud is None
     np.testing.assert_allclose(back.boxes, [[5, 0, -0.5, 4, 2, 1, 0]], atol=1e-4)
 
 

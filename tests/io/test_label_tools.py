@@ -134,6 +134,7 @@ def test_every_format_gives_the_same_car(tmp_path, capsys, case, pack):
 def test_one_label_file_is_enough_even_as_windows_saves_it(tmp_path, case):
     tool, project = PROJECTS[case]
     source = save(tmp_path / "project", project, "utf-16") / next(name for name in project if "meta" not in name)
+    source = source.rename(source.with_suffix(".JSON"))
     assert recognise(source) == tool
     np.testing.assert_allclose(imported(source)[0].boxes, [CAR], atol=1e-4)
 
@@ -205,6 +206,15 @@ def test_a_zip_gives_its_panorama_and_nothing_leaves_its_folder(tmp_path):
     (one,) = imported(zipped(tmp_path / "project.zip", sustech() | images), "--camera-frame", images=())
     assert one.image == tmp_path / "boxes_images/s/camera/round/a.jpg" and one.image.read_bytes() == wide
     assert not one.in_lidar_frame and not (tmp_path / "a.jpg").exists()
+
+
+def test_convert_names_the_tool_and_takes_its_boxes_only_with_extrinsics(tmp_path, capsys):
+    source, convert = save(tmp_path / "project", sustech()), ["convert", "custom", "--out-dir", "data", "--labels"]
+    assert main([*convert, str(source)]) == 1
+    assert "labels from SUSTechPOINTS" in capsys.readouterr().err
+    imported(source)
+    assert main([*convert, "boxes.csv"]) == 1
+    assert "--extrinsics" in capsys.readouterr().err
 
 
 def test_every_earlier_table_is_kept(tmp_path):

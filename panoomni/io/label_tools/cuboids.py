@@ -18,7 +18,7 @@ _GOLDEN = 0.618034  # steps of this keep any number of hues apart
 def _vector(values: ArrayLike, what: str) -> NDArray[np.float64]:
     vector = np.array(values, np.float64)
     if vector.shape != (3,) or not np.isfinite(vector).all():
-        raise ValueError(f"a box's {what} is {values}, and not three numbers")
+        raise ValueError(f"a box's {what} is {values!r}, and not three numbers")
     return vector
 
 
@@ -47,7 +47,7 @@ class Cuboid:
         """`order` is `xyz` for turns about the cloud's axes, and `XYZ` for turns about the box's own."""
         size = np.abs(_vector(size_m, "size"))  # a side that was dragged past its opposite is stored as negative
         if not size.all():
-            raise ValueError(f"a box's size is {size_m}, which holds nothing")
+            raise ValueError(f"a box's size is {size.tolist()}, which holds nothing")
         if not isinstance(name, str) or not name.strip():
             raise ValueError("a box has no class")
         axes = Rotation.from_euler(order, _vector(angles_rad, "rotation")).as_matrix()

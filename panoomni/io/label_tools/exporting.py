@@ -40,13 +40,17 @@ def _check_free(out: Path) -> None:
 
 
 def _in_panorama_frame(one: LabelledImage, extrinsics: Extrinsics | None) -> LabelledImage:
-    if extrinsics is None:
-        if one.in_lidar_frame:
-            raise PanoOmniError(f"The boxes of {one.image} are in a LiDAR's frame. Give --extrinsics.")
+    if not one.in_lidar_frame:
+        if extrinsics and (one.capture.pitch_deg, one.capture.roll_deg) == (None, None):
+            raise PanoOmniError(
+                f"The boxes of {one.image} may be in the LiDAR's frame or the panorama's. For the first, add a column "
+                "in_lidar_frame that holds 1. For the second, give the camera's pitch_deg and roll_deg."
+            )
         return one
-    if one.in_lidar_frame or (one.capture.pitch_deg, one.capture.roll_deg) == (None, None):
-        one = replace(one, capture=replace(one.capture, pitch_deg=extrinsics.pitch_deg, roll_deg=extrinsics.roll_deg))
-    return replace(one, boxes=extrinsics.level_boxes(one.boxes), in_lidar_frame=False) if one.in_lidar_frame else one
+    if extrinsics is None:
+        raise PanoOmniError(f"The boxes of {one.image} are in a LiDAR's frame. Give --extrinsics.")
+    capture = replace(one.capture, pitch_deg=extrinsics.pitch_deg, roll_deg=extrinsics.roll_deg)
+    return replace(one, boxes=extrinsics.level_boxes(one.boxes), capture=capture, in_lidar_frame=False)
 
 
 def _photos(images: Sequence[LabelledImage]) -> Iterator[Photo]:
@@ -108,6 +112,8 @@ class _Export:
             # The image may have been levelled by another tilt than the camera has against the LiDAR.
             tilt = tilt_rotation(self.extrinsics.pitch_deg, self.extrinsics.roll_deg)
             return OWN, (points_m @ tilt @ photo.placement.level_from_camera.T).float()
+        if one.point_cloud:
+            return OWN, torch.from_numpy(read_points(one.point_cloud)).float()
         if around.splats:
             return ROOM, scenery.without_ceiling(torch.from_numpy(read_splats(around.splats)[0]), around.room)
         if around.depth:
@@ -125,7 +131,9 @@ class _Export:
             if photo.tilt_is_estimated:  # the boxes are corrected on the panorama as it is levelled here
                 tilt = photo.placement
                 one = replace(one, capture=replace(one.capture, pitch_deg=tilt.pitch_deg, roll_deg=tilt.roll_deg))
-            self.images[stem := frame_stem(index, one, self.tag)] = one
+            stem = frame_stem(index, one, self.tag)
+            # A table's scans are in the frame of its boxes, which a LiDAR's no longer are.
+            self.images[stem] = replace(one, point_cloud=None) if self.extrinsics else one
             kind, points_m = self._points(one, around, photo)
             self.kinds[kind] += 1
             if not len(points_m):  # no tool opens an empty cloud
@@ -146,7 +154,7 @@ def export_labels(
         labelled: The images, with each video's frames in order.
         tool: What is to open it.
         out: A new folder or zip.
-        extrinsics: With these, an image's `point_cloud` is shown, and boxes in the LiDAR's frame are moved.
+        extrinsics: They move each `point_cloud`, and boxes that are in the LiDAR's frame, into the panorama's.
 
     Returns:
         How many frames show each kind of points: `OWN`, `ROOM` or `MADE`.

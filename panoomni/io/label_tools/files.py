@@ -49,7 +49,7 @@ class Files:
                 raise PanoOmniError(f"{path} holds more than {MAX_FILES:,} files. Give one part of it at a time.")
             name = PurePosixPath(text.replace("\\", "/").lstrip("/") if self._zip else text)
             if not any(part.startswith(".") or part == "__MACOSX" for part in name.parts):
-                self._stored[name] = text
+                self._stored[name.with_suffix(".json") if name.suffix.lower() == ".json" else name] = text
         self.names = sorted(self._stored)
 
     def __enter__(self) -> "Files":
@@ -64,7 +64,7 @@ class Files:
 
     def on_disk(self, name: PurePosixPath) -> Path | None:
         """Its path, or None if it lies in a zip."""
-        return None if self._zip else self.root / name
+        return None if self._zip else self.root / self._stored.get(name, name)
 
     def place(self, name: PurePosixPath) -> str:
         """How a message names it."""
@@ -72,11 +72,12 @@ class Files:
 
     def read(self, name: PurePosixPath, start_bytes: int | None = None) -> bytes:
         """Its content, or only its start."""
-        size = self._zip.getinfo(self._stored[name]).file_size if self._zip else (self.root / name).stat().st_size
+        stored = self._stored[name]
+        size = self._zip.getinfo(stored).file_size if self._zip else (self.root / stored).stat().st_size
         if start_bytes is None and size > MAX_FILE_BYTES:
             raise PanoOmniError(f"{self.place(name)} is larger than {MAX_FILE_BYTES // 10**6} MB. Divide the project.")
         try:
-            with self._zip.open(self._stored[name]) if self._zip else (self.root / name).open("rb") as file:
+            with self._zip.open(stored) if self._zip else (self.root / stored).open("rb") as file:
                 return file.read(start_bytes or size)
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
             raise PanoOmniError(f"{self.place(name)} cannot be unpacked ({error}). Unzip it first.") from error

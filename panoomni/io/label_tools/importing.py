@@ -49,6 +49,8 @@ def _tool(files: Files, chosen: str | None) -> Tool:
     titles = [TOOLS[chosen].title] if chosen else tools_in(files)
     if len(titles) > 1:
         raise PanoOmniError(f"{files.path} holds labels of {' and '.join(titles)}. Give the folder of one project.")
+    if not titles and {".tar", ".tgz"} & set(files.path.suffixes) and files.path.is_file():
+        raise PanoOmniError(f"{files.path} is a tar archive. Unpack it, and give the folder.")
     if not titles:
         raise PanoOmniError(
             f"{files.path} holds no cuboids of {', '.join(tool.title for tool in TOOLS.values())}. Give the project's "
@@ -176,7 +178,7 @@ def _from_elsewhere(
         if image is not None:
             ignored = [name == "DontCare" for name in names]
             one = LabelledImage(image, None, names, boxes, ignored, ids=_ids(frame, tool, numbers))
-            images.append(one if options.camera_frame else replace(one, point_cloud=cloud, in_lidar_frame=True))
+            images.append(replace(one, point_cloud=cloud, in_lidar_frame=not options.camera_frame))
     _check_fronts(images, tool)
     return images
 

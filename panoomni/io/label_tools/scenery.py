@@ -18,7 +18,7 @@ from panoomni.io.label_tools.cuboids import View
 
 _MAX_POINTS = 200_000  # about as many as a LiDAR gives, which the tools are made for
 _STEP_RAD, _CHUNK = math.radians(0.25), 8192
-_GROUND_STEPS = 300  # across the disc of ground
+_GROUND_STEPS = 240  # across the disc of ground
 _LEAST_REACH_M, _MARGIN = 5.0, 1.3
 _USUAL_HEIGHT_M = 1.5
 _CEILING_M = 0.2

@@ -4,7 +4,6 @@ A box has its centre, and its width, length and height along its own x, y and z:
 Its radians turn it about the cloud's x, y and z, in that order. CVAT keeps other conventions in the same files.
 """
 
-import itertools
 import math
 import uuid
 from collections import Counter
@@ -82,27 +81,25 @@ def write(
 ) -> None:
     """Make `folder` a point-cloud project. `geometry` gives a box's `GEOMETRY`, and `colour` a class's."""
     ids: dict[str, dict[str, int]] = {"tags": {}, "objects": {}, "figures": {}, "videos": {}}
-    dataset, counters = folder / _DATASET, {kind: itertools.count() for kind in ids}
-    object_keys: dict[tuple[str, int], str] = {}
+    dataset, object_keys = folder / _DATASET, dict[tuple[str, int], dict[str, Any]]()
 
-    def new_key(kind: str) -> str:
-        ids[kind][key := uuid.uuid4().hex] = next(counters[kind])
-        return key
+    def new_key(kind: str, id_field: str = "id") -> dict[str, Any]:
+        number = ids[kind][key := uuid.uuid4().hex] = len(ids[kind])
+        return {"key": key, id_field: number}
 
     for scene in scenes:
         write_pcd(dataset / "pointcloud" / f"{scene.stem}.pcd", scene.points_m, scene.colours)
         owners, figures = {}, []
         for name, number, box in scene.objects:
-            key = object_keys[name, number] = object_keys.get((name, number)) or new_key("objects")
-            owners[key] = {"key": key, "classTitle": name, "tags": []}
+            owner = object_keys[name, number] = object_keys.get((name, number)) or new_key("objects")
+            owners[name, number] = owner | {"classTitle": name, "tags": []}
             shape = dict(zip(GEOMETRY, map(to_xyz, geometry(box)), strict=True))
-            figures.append({"key": new_key("figures"), "objectKey": key, "geometryType": _SHAPE, "geometry": shape})
-        about = {"description": "", "key": new_key("videos"), "tags": []}
-        save_json(
-            dataset / "ann" / f"{scene.stem}.pcd.json", about | {"objects": [*owners.values()], "figures": figures}
-        )
+            figures.append(new_key("figures") | {"objectKey": owner["key"], "geometryType": _SHAPE, "geometry": shape})
+        content = {"description": "", "tags": [], "objects": [*owners.values()], "figures": figures}
+        save_json(dataset / "ann" / f"{scene.stem}.pcd.json", new_key("videos", "pointCloudId") | content)
         for view in scene.views:
-            image = dataset / "related_images" / f"{scene.stem}_pcd" / f"{view.name}.jpg"
+            # Supervisely finds an image's calibration by its name alone, whatever its folder.
+            image = dataset / "related_images" / f"{scene.stem}_pcd" / f"{scene.stem}_{view.name}.jpg"
             write_image(image, view.rgb)
             matrices = {"extrinsicMatrix": view.camera_from_cloud[:3], "intrinsicMatrix": view.intrinsics}
             camera = {"deviceId": view.name, "sensorsData": {k: m.ravel().tolist() for k, m in matrices.items()}}
