@@ -49,6 +49,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     one.set_defaults(run=_export)
 
 
+def _frames(count: int) -> str:
+    return f"{count} frame{'s' * (count != 1)}"
+
+
 def _command(*words: object) -> str:
     return printable(f"    panoomni {shlex.join(map(str, words))}")
 
@@ -73,7 +77,7 @@ def _import(args: argparse.Namespace) -> int:
         kept.write_bytes(out.read_bytes())
         print(printable(f"The earlier {out} is kept as {kept}."))
     write_box_table(out, images)
-    print(printable(f"Wrote {sum(len(one.names) for one in images)} boxes in {len(images)} frames of {tool} to {out}."))
+    print(printable(f"Wrote the boxes of {_frames(len(images))} from {tool} to {out}."))
     words = ["convert", "custom", "--labels", _argument(out)]
     if any(one.in_lidar_frame for one in images):
         print("They are in the point cloud's frame, so give the transform between the LiDAR and the camera:")
@@ -109,9 +113,9 @@ def _export(args: argparse.Namespace) -> int:
         images, surroundings = zip(*labelled, strict=True)
         labelled = list(zip(with_point_clouds(images, args.points), surroundings, strict=True))
     kinds = export_labels(labelled, tool, out, extrinsics)
-    print(printable(f"Wrote {len(labelled)} frames for {tool.title} to {out}. {tool.opening}"))
+    print(printable(f"Wrote {_frames(len(labelled))} for {tool.title} to {out}. {tool.opening}"))
     for kind, count in kinds.items():
-        print(f"{count} frames show {kind}.")
+        print(f"For {_frames(count)}, it shows {kind}.")
     if MADE in kinds:
         print("Made points lie on each box and on flat ground, so judge a box by the images and by where it stands.")
     returned = "DOWNLOAD.zip" if args.tool in ("cvat", "supervisely") else _argument(out)

@@ -144,7 +144,7 @@ def test_a_lidars_boxes_and_points_move_together(tmp_path, table, capsys):
     assert main(["labels", "export", "unmarked.csv", *words[2:], "--extrinsics", "rig.json"]) == 1
     assert "may be in the LiDAR's frame or the panorama's" in capsys.readouterr().err
     run(*words, "--points", "scans", "--extrinsics", "rig.json")
-    assert "1 frames show your own point clouds" in capsys.readouterr().out
+    assert "For 1 frame, it shows your own point clouds" in capsys.readouterr().out
     points, rgb = cloud(next((tmp_path / "project/pointclouds").glob("*.pcd")))
     np.testing.assert_allclose(points, [[5, 0, -0.5], [0, 3, 0]], atol=1e-5)
     assert rgb[1] == 0xFF0000
@@ -165,7 +165,7 @@ def test_the_output_of_detect_shows_its_depth_without_the_ceiling(tmp_path, caps
     detected(tmp_path, files={"depth": "../depth/a.png"})
     write_depth(tmp_path / "run/depth/a.png", np.full((20, 80), 3, np.float32))
     run("export", "run", "--tool", "labelcloud", "--out", "project")
-    assert "the points that `detect` measured" in capsys.readouterr().out
+    assert "the points that `detect` estimated" in capsys.readouterr().out
     points, _ = cloud(next((tmp_path / "project/pointclouds").glob("*.pcd")))
     assert np.allclose(np.linalg.norm(points, axis=1), 3) and 0.5 < points[:, 2].max() < 0.8
     run("import", "project")

@@ -180,7 +180,7 @@ def test_an_empty_frame_is_kept_and_an_unlabelled_one_is_not(tmp_path, capsys):
     project = sustech() | {"s/label/b.json": [], "s/lidar/c.pcd": ""}
     first, second = imported(save(tmp_path / "project", project))
     assert (first.ids, first.point_cloud.name, second.image.name, second.names) == ([7], "a.pcd", "b.jpg", [])
-    assert "1 point clouds have no label file" in capsys.readouterr().err
+    assert "no label file were left out: c (1 in all)" in capsys.readouterr().err
 
 
 def test_only_a_track_of_cvat_has_an_id(tmp_path):

@@ -31,7 +31,7 @@ from panoomni.io.tables import printable
 from panoomni.io.video import Video
 
 MAX_FRAMES = 10_000
-OWN, ROOM, MADE = "your own point clouds", "the points that `detect` measured", "points made from the boxes"
+OWN, ROOM, MADE = "your own point clouds", "the points that `detect` estimated", "points made from the boxes"
 
 
 def _check_free(out: Path) -> None:
@@ -114,11 +114,11 @@ class _Export:
             return OWN, (points_m @ tilt @ photo.placement.level_from_camera.T).float()
         if one.point_cloud:
             return OWN, torch.from_numpy(read_points(one.point_cloud)).float()
-        if around.splats:
-            return ROOM, scenery.without_ceiling(torch.from_numpy(read_splats(around.splats)[0]), around.room)
-        if around.depth:
+        if around.depth:  # which is finer than the Gaussians
             points_m = scenery.depth_points(camera, torch.from_numpy(read_depth(around.depth)))
             return ROOM, scenery.without_ceiling(points_m, around.room)
+        if around.splats:
+            return ROOM, scenery.without_ceiling(torch.from_numpy(read_splats(around.splats)[0]), around.room)
         camera = replace(camera, height_m=camera.height_m or around.camera_height_m)
         return MADE, scenery.made_points(camera, torch.from_numpy(one.boxes).float(), around.room)
 

@@ -69,7 +69,7 @@ def _labelled_frames(files: Files, tool: Tool, angles: str | None) -> list[ToolF
     if not labelled:
         raise PanoOmniError(f"{files.path} holds no label file of {tool.title}. Save the labels in the tool first.")
     if skipped := [frame for frame in frames if frame.cuboids is None]:
-        note(f"{len(skipped)} point clouds have no label file, and were left out: {_some(skipped)}.")
+        note(f"point clouds with no label file were left out: {_some(skipped)} ({len(skipped)} in all).")
     return labelled
 
 
@@ -84,7 +84,7 @@ def _upright_boxes(frames: Sequence[ToolFrame], files: Files) -> list[NDArray[np
     if leans:
         lean_deg, name, place = max(leans)
         note(
-            f"{len(leans)} boxes have a pitch or roll of over {_NOTABLE_LEAN_DEG:g} degrees, and were stood upright "
+            f"boxes that lean by over {_NOTABLE_LEAN_DEG:g} degrees ({len(leans)} in all) were stood upright "
             f"about their centres. The most is {lean_deg:.0f} degrees, for a {name!r} in {printable(place)}."
         )
     arrays = [np.reshape([box for box, _ in boxes], (-1, 7)) for boxes in upright]
