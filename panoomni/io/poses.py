@@ -84,7 +84,7 @@ class Poses:
         if placed:
             self.has_positions = True
             check_positions(self.path, np.array(placed))
-        recordings = defaultdict(list)
+        recordings = defaultdict[str, list[PoseRow]](list)
         for row in rows.values():
             if "x_m" in row.values if placed else row.time is not None:
                 recordings[row.name] += [row] * (row.frame is not None or row.time is not None)

@@ -34,7 +34,8 @@ def check_positions(path: Path, xyz_m: Floats) -> None:
     if creeps and 0.01 < sizes[0] <= 90 and 1 < sizes[1] <= 180:
         raise PanoOmniError(
             f"{path}: x_m and y_m stay near {xyz_m[0, 0]:.3f}, {xyz_m[0, 1]:.3f}, and look like latitude and "
-            "longitude. Project them to metres, such as UTM's, with x east and y north."
+            "longitude. Project them to metres, such as UTM's, with x east and y north. If they are metres, subtract "
+            "the first position from all."
         )
     strides_m = np.abs(np.diff(xyz_m[:: max(len(xyz_m) // 50, 1)], axis=0))
     is_steep = strides_m[:, 2] > 1.2 * np.hypot(strides_m[:, 0], strides_m[:, 1])  # more so than any stairs

@@ -15,7 +15,7 @@ _FIELDS = ("timestamp", "tx", "ty", "tz", "qx", "qy", "qz", "qw")
 _BODY = np.eye(3)
 _OPTICAL = np.array([[0.0, -1, 0], [0, 0, -1], [1, 0, 0]])  # its columns are our x, y and z
 _MAX_LEAN_RAD, _LEVEL_DEG = np.radians(40), 1.0
-_W_FIRST = re.compile(r"\bq\w*w\b.*\bq\w*x\b", re.IGNORECASE)
+_OTHER_NAMES = {"t": "timestamp", "time": "timestamp", "times": "timestamp", "x": "tx", "y": "ty", "z": "tz"}
 _TABLE_HEADER = re.compile(r"heading|pitch|roll|yaw|height|^\W*(frame|image|video)\w*\W*[,;|]", re.IGNORECASE)
 _FIRST_ROW = re.compile(r"^\W*\d[\d.,e+-]*([ \t,;|\"]+[+\-\N{MINUS SIGN}]?[\d.][\d.,e+-]*){3,}\W*$", re.IGNORECASE)
 
@@ -40,6 +40,8 @@ def is_tum(path: Path) -> bool:
     for line in (line for line in lines if not line.startswith("#")):
         if _TABLE_HEADER.search(line):
             return False
+        if "qw" in _headings(line):
+            return True
         if _FIRST_ROW.match(line):
             return len(_cells(line)) >= len(_FIELDS) or path.suffix.lower() not in (".csv", ".tsv")
     return path.suffix.lower() == ".tum"
@@ -51,12 +53,17 @@ def _cells(line: str) -> list[str]:
     return [cell for cell in (cells if len(cells) > 2 else ",".join(cells).split(",")) if cell]
 
 
+def _headings(line: str) -> list[str]:
+    words = (re.sub(r"[^a-z]", "", cell.lower()) for cell in _cells(line.lstrip("# ")))
+    return [_OTHER_NAMES.get(word, word) for word in words]
+
+
 def _read_numbers(path: Path) -> tuple[Floats, list[str]]:
     """The rows (N, 8) in the order of `_FIELDS`, and their places."""
-    rows, places, fields = list[list[float]](), list[str](), _FIELDS
+    rows, places, fields = list[list[float]](), list[str](), list(_FIELDS)
     for number, line in enumerate(read_text(path).splitlines(), 1):
-        if not rows and _W_FIRST.search(line):
-            fields = (*_FIELDS[:4], "qw", *_FIELDS[4:7])
+        if not rows and set(headings := _headings(tidy(line))) >= set(_FIELDS):
+            fields = headings
         text = tidy(line).partition("#")[0]
         is_heading = not re.match(r"\W*\d", text) and (not rows or "qw" in text.lower())
         if is_heading or not re.search(r"\w", text):
@@ -65,7 +72,7 @@ def _read_numbers(path: Path) -> tuple[Floats, list[str]]:
         row = Row(f"{path}, row {number}", dict(zip(fields, cells, strict=False)))
         if len(cells) != len(fields):
             kitti = " Twelve is KITTI's format, which has no times: export it as TUM." * (len(cells) == 12)
-            raise row.error(f"it has {len(cells)} values. A TUM trajectory has 8: {' '.join(_FIELDS)}.{kitti}")
+            raise row.error(f"it has {len(cells)} values, and needs {len(fields)}: {' '.join(fields)}.{kitti}")
         values = [row.number(name) for name in _FIELDS]
         if abs((length := sum(value**2 for value in values[4:]) ** 0.5) - 1) > 0.02:
             raise row.error(f"its quaternion has the length {length:.3g}, not 1. Give {' '.join(_FIELDS)}.")

@@ -82,7 +82,7 @@ def test_a_gap_is_bridged_the_short_way_round_and_utm_keeps_its_millimetres(tmp_
         (tum(TIMES_S + 3), {"start_s": 3}),
         (tum().replace(" ", ","), {}),
         (tum().replace(" ", ";").replace(".", ","), {}),
-        ("timestamp tx ty tz qw qx qy qz\n" + tum(order=(3, 0, 1, 2)), {}),
+        ("# time x y z q_w q_x q_y q_z\n" + tum(order=(3, 0, 1, 2)), {}),
         (tum(rotations=TURNS @ RIGHT_DOWN_FORWARD), {}),
         (tum(TIMES_S, *as_visual_slam(XYZ_M / 7, TURNS)), {"scale": 7}),
     ],
