@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
 from pathlib import Path
+from typing import Protocol
 
 import av
 import numpy as np
@@ -28,6 +29,15 @@ _CLOCK = Fraction(1, 90000)
 _SAMPLED_SHARES = (0.5, 0.25, 0.75, 0.1, 0.9)  # of the duration
 
 
+class _Footage(Protocol):
+    """What the frames of a file or of a live source share."""
+
+    transfer: int
+
+    @property
+    def tags(self) -> SphereTags: ...
+
+
 @dataclass(frozen=True)
 class Frame:
     """The frame `index`, counted from 0, at `time_s` after the first."""
@@ -35,7 +45,7 @@ class Frame:
     index: int
     time_s: float
     _frame: av.VideoFrame
-    _video: "Video"
+    _video: _Footage
 
     def load(self, max_width_px: float) -> Source:
         """Its pixels, upright, tone-mapped if they are HDR, and no wider than that."""
