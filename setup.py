@@ -38,7 +38,7 @@ setup(
         # On older stacks it would upgrade Pillow.
         'pi-heif; python_version >= "3.11"',
         "pillow>=9.4",
-        "pypcd4>=1.2",
+        "pypcd4>=1.5",
         "pyyaml",
         "safetensors>=0.4",
         "scipy>=1.9",

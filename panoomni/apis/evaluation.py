@@ -64,7 +64,7 @@ def _some(names: Iterable[object], most: int = 3) -> str:
 def _video_frames(records: Sequence[Record], info_file: Path) -> dict[tuple[str, ...], dict[int, list[int]]]:
     """By each end of a video's path, and by a frame's number, the indices of the records that were made of it."""
     by_tail = defaultdict[tuple[str, ...], dict[int, list[int]]](dict)
-    for index, video in enumerate(record.get("video") for record in records):
+    for index, video in enumerate(record.get("video", {}) for record in records):
         parts = Path(os.path.realpath(info_file.parent / video["path"])).parts if video else ()
         for start in range(len(parts)):
             by_tail[parts[start:]].setdefault(video["frame"], []).append(index)

@@ -23,8 +23,8 @@ from panoomni.io.results import Objects, read_results
 _SAMPLES = torch.cartesian_prod(*[torch.tensor([-0.8, 0.0, 0.8])] * 3)  # within a box, in half sizes
 _LEAST_DEG, _SURE_DEG = 0.5, 2.0  # the angle that a box spans
 _SURE_SHARE = 0.5  # of its samples, in plain view
-_WALL_SLACK, _WALL_SLACK_M = 1.1, 0.2  # an outline is an estimate, and furniture stands against the walls
-_NEXT_ROOM_M = 3.0  # an outline ends at open doors too
+_WALL_SLACK_M = 0.2  # an outline is an estimate, and pictures hang on it
+_NEXT_ROOM_M = 6.0  # an outline ends at open doors too
 _SAME_WAY_RAD = math.radians(10)
 _OPEN_M = 10.0  # on a map in which nothing was followed
 
@@ -42,7 +42,7 @@ def _beyond_open_space_m(points: Tensor, followed: Tensor, objects: Objects, ope
     """How far points (N, P, 3) lie beyond the space that is known to be free of walls. `followed` are boxes (M, 7)."""
     lon_rad = points_to_angles(points)[0]
     if objects.room_layout is not None:
-        free_m = _WALL_SLACK * objects.room_layout.distances_m(lon_rad.flatten()).view_as(lon_rad) + _WALL_SLACK_M
+        free_m = objects.room_layout.distances_m(lon_rad.flatten()).view_as(lon_rad)
     else:  # the view is open as far as anything that is seen that way
         same_way = wrap_angle(lon_rad[..., None] - points_to_angles(followed[:, :3])[0]).abs() < _SAME_WAY_RAD
         free_m = torch.nn.functional.pad(same_way * horizontal_range(followed), (0, 1), value=open_m).amax(-1)
@@ -57,7 +57,8 @@ def _sight(boxes: Tensor, followed: Tensor, objects: Objects, open_m: float) -> 
     clear = shown & (beyond_m <= 0) & (_spans_deg(boxes) >= _SURE_DEG)[:, None]
     unproven = ~followed & clear.any(1)
     clear[unproven] &= ~hidden_by_boxes(points[unproven], boxes)
-    tracked = followed & shown.any(1)
+    # A track outlasts its sightings, so one in another room may have gone behind the wall.
+    tracked = followed & (shown if objects.room_layout is None else shown & (beyond_m < _WALL_SLACK_M)).any(1)
     return may_show | followed, tracked | (clear.float().mean(1) >= _SURE_SHARE)
 
 

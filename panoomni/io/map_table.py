@@ -59,20 +59,20 @@ def _moves(row: Row) -> bool | None:
     return math.hypot(*parts) > _MOVING_M_S if parts else None
 
 
+def _has_score(row: Row, one: MapObject) -> bool:
+    return "score" in row.cells and one.score < 1 and abs(row.number("score") - one.score) < 1e-4
+
+
 def _own_ids(rows: Sequence[Row], boxes: NDArray[np.float64], members: Sequence[MapObject]) -> list[int | None]:
-    """The index of the object that each row's id names, if the ids are this map's: most such rows still match it."""
+    """The index of the object that each row's id names, if the ids are this map's: half of them still match it."""
     by_id = {str(one.id): index for index, one in enumerate(members)}
     named = [by_id.get(row.cells.get("id", "").replace(",", ".").partition(".")[0]) for row in rows]
-    agree = [
-        at is not None
-        and (
-            math.dist(box[:2], members[at].box[:2]) < 0.01
-            or ("score" in row.cells and members[at].score < 1 and abs(row.number("score") - members[at].score) < 1e-4)
-        )
+    unchanged = {
+        at
         for row, box, at in zip(rows, boxes, named, strict=True)
-        if "id" in row.cells
-    ]
-    return named if 2 * sum(agree) > len(agree) else [None] * len(rows)
+        if at is not None and (math.dist(box[:2], members[at].box[:2]) < 0.01 or _has_score(row, members[at]))
+    }
+    return named if 2 * len(unchanged) >= len({row.cells.get("id") for row in rows} - {None}) else [None] * len(rows)
 
 
 def _tie(rows: Sequence[Row], boxes: NDArray[np.float64], members: Sequence[MapObject]) -> dict[int, MapObject]:

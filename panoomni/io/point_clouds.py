@@ -50,7 +50,11 @@ def _read_ply(path: Path) -> NDArray[Any]:
     from trimesh.exchange.ply import load_ply
 
     with path.open("rb") as file:
-        return np.asarray(load_ply(file, skip_materials=True, fix_texture=False).get("vertices", np.zeros((0, 3))))
+        stored = load_ply(file, skip_materials=True, fix_texture=False)
+    points = np.asarray(stored.get("vertices", np.zeros((0, 3))))
+    if len(points) != (count := stored["metadata"]["_ply_raw"]["vertex"]["length"]):
+        raise ValueError(f"it ends after {len(points)} of its {count} points")
+    return points
 
 
 def read_points(path: Path) -> NDArray[np.float64]:

@@ -9,6 +9,7 @@ from panoomni.geometry.camera import ERPCamera, in_view
 from panoomni.viz.style import label_font
 
 _DOT_PX, _KEY_PX, _KEY_STEPS = 2, 18, 5
+_OWN_BODY_M = 1.0  # nearer returns are mostly of the rig, and would use up the colours
 _FAR_HUE = 175  # of 255, which is blue
 
 
@@ -30,11 +31,11 @@ def draw_points(image: Image.Image, camera: ERPCamera, points: Tensor) -> Image.
         A copy of the image.
     """
     uv, ranges_m = camera.project(points), points.norm(dim=1)
-    if not (shown := in_view(uv) & (ranges_m > 0)).any():
+    if not (shown := in_view(uv) & (ranges_m > _OWN_BODY_M)).any():
         return image.copy()
     columns, rows = (uv[shown].numpy() * image.size).astype(int).clip(0, np.subtract(image.size, 1)).T
     logs = ranges_m[shown].log().numpy()
-    (near, far), nearest = np.quantile(logs, [0.02, 0.98]), np.full((image.height, image.width), np.inf)
+    (near, far), nearest = np.quantile(logs, [0.05, 0.98]), np.full((image.height, image.width), np.inf)
     np.minimum.at(nearest, (rows, columns), logs)
     nearest, rgb = grey_erosion(nearest, _DOT_PX), np.array(image)
     rgb[nearest < np.inf] = _colours((nearest[nearest < np.inf] - near) / max(far - near, 1e-6))

@@ -43,7 +43,8 @@ class Lidar:
         """What `extrinsics` holds."""
         if self.extrinsics is None and (self.extrinsics_direction or self.camera_axes):
             raise PanoOmniError("--extrinsics-direction and --camera-axes describe --extrinsics. Give that too.")
-        return self.extrinsics and read_extrinsics(self.extrinsics, self.extrinsics_direction, self.camera_axes)
+        path = self.extrinsics
+        return read_extrinsics(path, self.extrinsics_direction, self.camera_axes) if path else None
 
 
 def _check_origin(frames: Iterable[tuple[Boxes, float | None]], labels: Path) -> None:
