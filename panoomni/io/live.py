@@ -18,7 +18,7 @@ _MAX_BACKLOG_S = 1.0
 _DRIFT = 1e-3  # how much slower than ours a camera's clock may run
 _CLOSING_S = 1.0
 _REMEDY = "Check that it is on and connected."
-_PROBING = {"analyzeduration": "500000", "fpsprobesize": "0"}  # or FFmpeg watches for seconds before the first frame
+_PROBING = {"probesize": "32"}  # the least: frames go stale while FFmpeg probes, and the decoder learns all it needs
 
 
 @dataclass(frozen=True)
