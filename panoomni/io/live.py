@@ -29,6 +29,12 @@ class LiveFrame(Frame):
     dropped: int = 0
 
 
+def _time_after(last: LiveFrame, frame: av.VideoFrame, due_s: float) -> float:
+    """The next frame's time. Our clock stands in where the source's is missing, as at first, or goes backwards."""
+    step_s = 0.0 if frame.time is None or last._frame.time is None else frame.time - last._frame.time
+    return last.time_s + (step_s if step_s > 0 else max(due_s - last.due_s, 0))
+
+
 class _Pace:
     """Sets the stream's clock against ours, and passes over whole groups of packets when decoding falls behind."""
 
@@ -121,7 +127,7 @@ class LiveSource:
         if not container.streams.video:
             raise PanoOmniError(f"{self._address.name} has no video. Check the address's path.")
         stream, pace = container.streams.video[0], _Pace()
-        index, time_s, last_s = 0, 0.0, None
+        index, last = 0, None
         for packet in container.demux(stream):
             if self._closing.is_set():
                 return
@@ -137,11 +143,10 @@ class LiveSource:
                 index, frames = index + 1, []
             for frame in frames:
                 check_size((frame.height, frame.width), self._address.name)
-                if frame.time is not None:
-                    # Time never goes backwards here, though a camera's clock may.
-                    time_s, last_s = time_s + (0 if last_s is None else max(frame.time - last_s, 0)), frame.time
+                due_s = now_s - pace.backlog_s
+                last = LiveFrame(index, 0.0 if last is None else _time_after(last, frame, due_s), frame, self, due_s)
                 self.transfer = stream.codec_context.color_trc
-                yield LiveFrame(index, time_s, frame, self, now_s - pace.backlog_s)
+                yield last
                 index += 1
 
     def _explain(self, error: av.FFmpegError, is_open: bool) -> PanoOmniError:

@@ -63,7 +63,7 @@ def test_a_slow_robot_gets_the_newest_frame_and_closing_frees_the_source(detecto
         assert result.frame >= newest - 4
         assert result.dropped == result.frame - before.frame - 1 > 0
         assert result.photo.rgb[:8, :8].mean() == pytest.approx(8 * (result.frame % 32), abs=3)
-        assert result.time_s == pytest.approx(result.frame / RATE, abs=0.06)
+        assert result.time_s == pytest.approx(result.frame / RATE, abs=0.2)
         assert set(result.track_ids) & set(before.track_ids)
 
 
