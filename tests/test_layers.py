@@ -16,6 +16,7 @@ LAYERS = (
     "ops",
     "metrics",
     "io",
+    "tracking",
     "viz",
     "data",
     "models",

@@ -2,11 +2,11 @@
 
 import os
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from PIL import Image
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.structures import Panorama
+from panoomni.geometry.structures import Detections, Panorama
 from panoomni.io.capture import Capture, ImageLike
 from panoomni.io.depth import check_range, read_depth, write_depth
 from panoomni.io.output_names import path_in_record
@@ -26,15 +26,19 @@ from panoomni.io.splats import write_splats
 from panoomni.models.frozen.kernels import Precision, frozen_precision, has_native_bfloat16
 from panoomni.models.indoors import Indoors
 from panoomni.models.model_file import is_shipped, load_model
-from panoomni.models.outdoors import is_room, refuse_outdoors
+from panoomni.models.outdoors import OutdoorsError, is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.paths import atomic_write
 from panoomni.profiling import stage
 from panoomni.viz.figure import draw_figure, save_figure
 from panoomni.viz.style import object_marks
 
+if TYPE_CHECKING:
+    from panoomni.apis.live import LiveResult
+
 EXPORTS = {"glb": "glb", "ply": "ply", "depth": "png"}  # each one's folder, and its suffix
 _PANOGSDET_EXPORTS = ("ply", "depth")
+_TRACKED_SCORE = 0.1
 
 
 def choose_device(device: str | torch.device | None) -> torch.device:
@@ -187,8 +191,31 @@ class Detector:
         capture = Capture(lat_range_deg, hfov_deg, pitch_deg, roll_deg, camera_height_m, mask, projection, stereo)
         return self.run(read_photo(image, capture), depth)
 
-    def run(self, photo: Photo, depth: str | os.PathLike[str] | None = None) -> Result:
-        """The objects in a photo that `read_photo` gave."""
+    @property
+    def score_thr(self) -> float:
+        """The least score that it reports."""
+        return self.network.score_thr
+
+    def sight(self, photo: Photo) -> Objects:
+        """What a tracker needs of a frame: weak boxes too, and no refusal, since a walk may leave the house."""
+        try:
+            return self.run(photo, score_thr=min(self.score_thr, _TRACKED_SCORE))
+        except OutdoorsError as error:
+            about = (self.network.classes, photo.panorama.camera, False, photo.placement)
+            return Objects(Detections.none(), *about, layout=photo.layout, notes=(*photo.notes, str(error)))
+
+    def stream(self, source: str, *, timeout_s: float = 10.0, **capture: Any) -> "Generator[LiveResult, None, None]":
+        """The tracked objects in the newest frame of an RTSP address or a camera device, each time that one is asked.
+
+        It takes `Capture`'s keywords, and gives up on a source that is silent for `timeout_s`. Closing the iterator
+        frees the source.
+        """
+        from panoomni.apis.live import stream
+
+        return stream(self, source, Capture(**capture), timeout_s)
+
+    def run(self, photo: Photo, depth: str | os.PathLike[str] | None = None, score_thr: float | None = None) -> Result:
+        """The objects in a photo that `read_photo` gave, down to `score_thr` if that is given."""
         panorama, given = replace(photo.panorama, image=photo.panorama.image.to(self.device)), None
         if depth is not None:
             check_exports(["depth"], self.is_panogsdet)
@@ -196,7 +223,7 @@ class Detector:
             check_range(range_m.numpy(), panorama.camera, depth)
             given = range_m.to(self.device)
         with frozen_precision(self.precision):
-            objects, room = self._detect(panorama, given)
+            objects, room = self._detect(panorama, given, self.score_thr if score_thr is None else score_thr)
         if room is not None:
             objects = replace(objects, room_layout=room.layout)
             if objects.camera.height_m is None and room.camera_height_m is not None:
@@ -206,11 +233,11 @@ class Detector:
         objects = replace(objects, found=objects.found.cpu(), placement=photo.placement, layout=photo.layout)
         return Result(**vars(replace(objects, notes=notes)), photo=photo, room=room)
 
-    def _detect(self, panorama: Panorama, given: Tensor | None) -> tuple[Objects, Room | None]:
-        network, room = self.network, None
+    def _detect(self, panorama: Panorama, given: Tensor | None, score_thr: float) -> tuple[Objects, Room | None]:
+        network, room = self.network.down_to(score_thr), None
         if self._chooses and (given is not None or is_room(panorama)):
             indoors = self._for_rooms()
-            room = indoors(panorama, given)
+            room = indoors(panorama, given, score_thr)
             about: dict[str, Any] = {"method": indoors.method, "frontless": indoors.furniture.classes}
             return Objects(room.found, indoors.classes, panorama.camera, **about), room
         if isinstance(network, PanoGSDetNetwork):

@@ -6,19 +6,14 @@ from collections.abc import Generator
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
-
 from panoomni.apis.inference import Detector, Result
-from panoomni.apis.tracking import Tracker
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.structures import Detections
 from panoomni.io.capture import Capture
 from panoomni.io.live import LiveSource
 from panoomni.io.live_address import LiveAddress
-from panoomni.io.photos import MAX_CIRCLE_PX, Photo, develop, read_mask
+from panoomni.io.photos import MAX_CIRCLE_PX, develop, read_mask
 from panoomni.io.recognition import recognise
-from panoomni.io.results import Objects
-from panoomni.models.outdoors import OutdoorsError
+from panoomni.tracking.follower import Follower
 
 _WARM_UP_S = 3.0  # for which a camera may show a blank or a logo
 
@@ -45,34 +40,17 @@ class LiveResult(Result):
         return super().to_json() | {"frame": self.frame, "dropped": self.dropped} | times
 
 
-class _Tracking:
-    """Detects in each frame in turn, and gives the objects their ids."""
-
-    def __init__(self, detector: Detector) -> None:
-        self._detector, self._tracker, self._names = detector, Tracker(), dict[str, int]()
-
-    def __call__(self, photo: Photo, time_s: float) -> Objects:
-        try:
-            objects: Objects = self._detector.run(photo)
-        except OutdoorsError as error:  # a robot may leave the house, and come back
-            about = (self._detector.network.classes, photo.panorama.camera, False, photo.placement)
-            objects = Objects(Detections.none(), *about, layout=photo.layout, notes=(*photo.notes, str(error)))
-        labels = torch.tensor([self._names.setdefault(one["class"], len(self._names)) for one in objects]).long()
-        ids = self._tracker.update(replace(objects.found, labels=labels), photo.panorama.image, time_s)
-        return replace(objects, track_ids=ids)
-
-
 def stream(detector: Detector, source: str, capture: Capture, timeout_s: float) -> Generator[LiveResult, None, None]:
     """`Detector.stream`. The arguments are checked at once, and the source is opened for the first result."""
     if not 0 < timeout_s < math.inf:
         raise PanoOmniError(f"timeout_s is {timeout_s}. Give a number of seconds above 0.")
     if capture.mask is not None:
         capture = replace(capture, mask=read_mask(capture.mask))
-    return _results(_Tracking(detector), LiveSource(LiveAddress.parse(source), timeout_s), capture)
+    return _results(detector, LiveSource(LiveAddress.parse(source), timeout_s), capture)
 
 
-def _results(track: _Tracking, source: LiveSource, capture: Capture) -> Generator[LiveResult, None, None]:
-    reading, refusal, dropped = None, None, 0
+def _results(detector: Detector, source: LiveSource, capture: Capture) -> Generator[LiveResult, None, None]:
+    follower, reading, refusal, dropped = Follower(), None, None, 0
     with source:
         for frame in source:
             dropped += frame.dropped
@@ -84,7 +62,8 @@ def _results(track: _Tracking, source: LiveSource, capture: Capture) -> Generato
                     break
                 continue
             photo = develop(frame.load, capture, reading)
-            found: dict[str, Any] = vars(track(photo, frame.time_s)) | {"photo": photo}
+            follower.take(seen := detector.sight(photo), frame.time_s, photo.panorama.image)
+            found: dict[str, Any] = vars(follower.report(seen, detector.score_thr)) | {"photo": photo}
             latency_s = time.monotonic() - frame.due_s
             yield LiveResult(**found, frame=frame.index, time_s=frame.time_s, dropped=dropped, latency_s=latency_s)
             dropped = 0

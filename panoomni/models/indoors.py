@@ -66,19 +66,21 @@ class Indoors:
         others.geometry = others.erga = others.varc = others.fusion = None
         self.furniture, self.others, self.classes = furniture, others, (*furniture.classes, *others.classes)
 
-    def __call__(self, panorama: Panorama, range_m: Tensor | None) -> Room:
+    def __call__(self, panorama: Panorama, range_m: Tensor | None, score_thr: float) -> Room:
         """Find everything in one room.
 
         Args:
             panorama: The image and its camera.
             range_m: None to predict the range, or a map (h, w) in metres over its latitudes, with 0 in holes.
+            score_thr: The least score to report.
 
         Returns:
             The room, whose objects are of `classes`, best first.
         """
-        room = self.furniture.describe([panorama], [range_m], anchor=True)[0]
+        room = self.furniture.down_to(score_thr).describe([panorama], [range_m], anchor=True)[0]
         camera = replace(panorama.camera, height_m=panorama.camera.height_m or room.camera_height_m)
-        others = settle(self.others(replace(panorama, camera=camera)), room, self.others.classes.index(_PERSON))
+        others = self.others.down_to(score_thr)(replace(panorama, camera=camera))
+        others = settle(others, room, self.others.classes.index(_PERSON))
         found = Detections.cat([room.found, replace(others, labels=others.labels + len(self.furniture.classes))])
         # Both may have a name for one thing, such as a toilet. Someone on a chair is two things.
         regions, theirs = box_regions(found.boxes), found.labels >= len(self.furniture.classes)

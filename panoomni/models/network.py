@@ -1,10 +1,11 @@
 """What the two methods' networks have in common."""
 
+import copy
 import importlib
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import asdict, is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from mmengine.registry import MODELS
 from torch import nn
@@ -13,6 +14,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.models.migrations import upgrade_part
 
 Spec = Mapping[str, Any]
+NetworkT = TypeVar("NetworkT", bound="Network")
 
 
 def check_part(name: str, parts: Collection[str]) -> str:
@@ -90,6 +92,12 @@ class Network(nn.Module):
     def classes(self) -> tuple[str, ...]:
         """Class names, in the order of the labels."""
         return self.detector.classes
+
+    def down_to(self: NetworkT, score_thr: float) -> NetworkT:
+        """A network with these very parts and another threshold, so that threads which share one do not interfere."""
+        other = copy.copy(self)
+        other.score_thr = score_thr
+        return other
 
     def part(self, name: str) -> nn.Module:
         """The part that the stage `name` trains."""

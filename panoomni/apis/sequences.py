@@ -1,0 +1,133 @@
+"""The work of `panoomni detect` on a video, or on a tour of photos with poses.
+
+A first pass detects and follows, and can be resumed. A second writes each frame as the whole sequence shows it.
+"""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tqdm import tqdm
+
+from panoomni.apis.batch import Batch, digest_of
+from panoomni.apis.inference import Result
+from panoomni.apis.journal import Journal
+from panoomni.apis.map_folder import map_folder, writing_map
+from panoomni.errors import PanoOmniError
+from panoomni.io.maps import MAP_FILE
+from panoomni.io.output_names import path_in_record, record_path
+from panoomni.io.photos import develop, read_photo
+from panoomni.io.results import Objects, json_line
+from panoomni.io.revisit import photo_of, photo_of_frame
+from panoomni.io.video import Frame, Video, write_video
+from panoomni.paths import atomic_write
+from panoomni.tracking.mapper import Mapper
+from panoomni.tracking.pose_check import PoseCheck
+from panoomni.viz.film import FILM_WIDTH_PX, Film
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A sequence's results, the folder of its map if it has one, and whether an earlier run had written them."""
+
+    records: Sequence[Path]
+    map_folder: Path | None
+    is_kept: bool = False
+
+
+def _mapper(batch: Batch) -> Mapper:
+    poses = batch.poses
+    check = None if poses is None or batch.trust_poses else PoseCheck(str(poses.path), poses.scale)
+    return Mapper(batch.detector.score_thr, check)
+
+
+def _frames(video: Video, first: int, every: int, title: str) -> Iterator[Frame]:
+    frames = tqdm(video, title, video.count, leave=False, unit="frame", disable=None)
+    return (frame for frame in frames if frame.index >= first and not frame.index % every)
+
+
+def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
+    """Write a video's records, its film and its map."""
+    record, film = record_path(batch.out_dir, path, name), batch.out_dir / "vis" / f"{name}.mp4"
+    folder, poses, content = map_folder(batch.out_dir, name, [record]), batch.poses, batch.content_digest(path)
+    extra = {"source": path_in_record(path, record), "fingerprint": batch.fingerprint(path, content)}
+    kept = batch.finished(record, extra["fingerprint"], ["vis"])
+    if kept is not None and (kept.pose is None or (folder / MAP_FILE).exists()):
+        return Outcome([record], None if kept.pose is None else folder, is_kept=True)
+    journal = Journal(record, batch.resume)
+    with _mapper(batch) as mapper, writing_map(mapper) as map_writer:
+        with Video(path) as video:
+            first = poses.check_video(path, video.count, video.rate, batch.every) if poses else 0
+            reading = video.recognise(batch.capture)
+            for frame in _frames(video, first, batch.every, name.name):
+                capture = batch.capture_of(path, frame.index, frame.time_s)
+                photo, fingerprint = develop(frame.load, capture, reading), digest_of(content, frame.index, capture)
+                if (objects := journal.recall(fingerprint)) is None:
+                    objects = journal.add(batch.detector.sight(photo), fingerprint)
+                pose = poses.pose(path, frame.index, frame.time_s) if poses and poses.has_positions else None
+                mapper.add(objects, frame.time_s, photo.panorama.image if pose is None else pose)
+        mapper.finish()
+        with (
+            Video(path) as video,
+            atomic_write(record) as partial,
+            partial.open("w", encoding="utf-8") as file,
+            write_video(film, video.rate / batch.every) as add_image,
+        ):
+            draw, files = Film(), {"files": {"vis": path_in_record(film, record)}}
+            for frame, seen in zip(_frames(video, first, batch.every, "drawing"), journal, strict=False):
+                objects = mapper.revise(seen, 0, frame.index, frame.time_s)
+                file.write(
+                    json_line(objects.to_json() | {"frame": frame.index, "time_s": frame.time_s} | extra | files)
+                )
+                photo = photo_of_frame(frame, seen, FILM_WIDTH_PX)
+                add_image(draw(photo.rgb, objects), frame.time_s)
+                map_writer.add(photo.panorama)
+            found = map_writer.save(folder, [record])
+    journal.remove()
+    return Outcome([record], None if found is None else folder)
+
+
+def run_tour(batch: Batch, inputs: Sequence[tuple[Path, Path]]) -> tuple[Outcome | None, dict[Path, Exception]]:
+    """Write the results of photos whose poses have positions, and their one map. Also gives those that failed."""
+    assert batch.poses is not None
+    records = {path: record_path(batch.out_dir, path, name) for path, name in inputs}
+    common = Path(os.path.commonpath([path.resolve().parent for path in records]))
+    folder, failures = map_folder(batch.out_dir, common.name or "tour", records.values()), dict[Path, Exception]()
+    own = {path: batch.fingerprint(path) for path in records}
+    extra = {"tour": digest_of(list(own.values()), batch.poses_digest)}
+    kinds, journals = ["vis", *batch.exports], {path: Journal(record, batch.resume) for path, record in records.items()}
+    if (folder / MAP_FILE).exists() and all(
+        batch.finished(record, own[path], kinds, **extra) is not None for path, record in records.items()
+    ):
+        return Outcome(list(records.values()), folder, is_kept=True), failures
+
+    def sight(path: Path, _: Path) -> Objects | None:
+        try:
+            if (objects := journals[path].recall(own[path])) is None:
+                objects = journals[path].add(batch.detector.sight(read_photo(path, batch.capture_of(path))), own[path])
+        except (PanoOmniError, OSError) as error:
+            failures[path] = error
+        return None if path in failures else objects
+
+    with _mapper(batch) as mapper, writing_map(mapper) as map_writer:
+        with closing(batch.each(sight, inputs)) as seen:
+            for path, objects in zip(tqdm(records, leave=False, unit="photo", disable=None), seen, strict=True):
+                if objects is not None:
+                    mapper.add(objects, None, batch.poses.pose(path))
+        if not (inputs := [(path, name) for path, name in inputs if path not in failures]):
+            return None, failures
+        mapper.finish()
+        for index, (path, name) in enumerate(tqdm(inputs, "drawing", leave=False, unit="photo", disable=None)):
+            objects = mapper.revise(next(iter(journals[path])), index, None, None)
+            result = Result(**vars(objects), photo=photo_of(path, None, objects))
+            if batch.exports:  # a room's Gaussians are too large to keep for the second pass
+                result = replace(batch.detector.run(read_photo(path, batch.capture_of(path))), **vars(objects))
+            source = path_in_record(path, records[path])
+            result.save(batch.out_dir, name, batch.exports, source=source, fingerprint=own[path], **extra)
+            map_writer.add(result.photo.panorama)
+        map_writer.save(folder, written := [records[path] for path, _ in inputs])
+    for path, _ in inputs:
+        journals[path].remove()
+    return Outcome(written, folder), failures

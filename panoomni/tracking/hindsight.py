@@ -1,0 +1,96 @@
+"""What a smoothed stretch says of each stop, and of each object."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from panoomni.tracking.adjustment import sums
+from panoomni.tracking.reports import REPORT, fading, headings_of
+from panoomni.tracking.sightings import OWN_SCALE_STD, Array, blank, turned, voted_headings
+from panoomni.tracking.smoothing import Stretch
+from panoomni.tracking.things import Thing
+
+_NEARBY_S = 0.4
+# By whether it moves: how long an unseen track keeps its score, between two sightings and beyond the last.
+_BETWEEN_S, _BEYOND_S = np.array([6.0, 2.0]), np.array([1.5, 0.4])
+_LEAST_SHARE = 0.15
+_LOCAL_POWER = 0.5
+_LEAST_STD_SHARE = 0.05  # of its diagonal: a detector and a labeller do not agree better on where an object's centre is
+
+
+def _moving_covariances(stretch: Stretch) -> Array:
+    """(T, S, 2, 2) of each track's place, if it moves. Its range is then only as good as its size is usual."""
+    offsets_m = stretch.courses[0] - stretch.fit.poses[:, :2]
+    stds = stretch.mean(stretch.sightings["stds"])[:, None] / 2
+    along, across = offsets_m * np.hypot(stds[..., 1:], OWN_SCALE_STD), turned(offsets_m, np.pi / 2) * stds[..., :1]
+    causes = np.stack([along, across], -1)
+    return causes @ causes.swapaxes(-1, -2) + stretch.unseen_stds_m[..., None, None] ** 2 * np.eye(2)
+
+
+def _still_covariances(stretch: Stretch) -> Array:
+    floors_m = _LEAST_STD_SHARE * np.hypot(*stretch.sizes_m.T[:2])
+    return stretch.covariances[:, :2, :2] + floors_m[:, None, None] ** 2 * np.eye(2)
+
+
+def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
+    """The `REPORT`s of all tracks at all stops, and each track's score (T,). A report's score is a share of that."""
+    rows, times_s, (places_m, velocities_m_s, gaps_s) = stretch.sightings, stretch.path.stops["time_s"], stretch.courses
+    seen, heights_m = np.zeros((2, *gaps_s.shape))
+    seen[rows["track"], rows["stop"]] = rows["score"] + 1e-6
+    heights_m[rows["track"], rows["stop"]] = rows["box"][:, 2] * stretch.true_to_seen
+    # A miss counts as a score of 0, so that what only flickers up scores little. A tour's photos may lie far apart.
+    apart_s = abs(times_s[:, None] - times_s)
+    nearby = np.eye(len(times_s)) if is_tour else np.exp(-np.square(apart_s / _NEARBY_S) / 2)
+    local = seen @ nearby / nearby.sum(0)
+    scores, moves = local.max(1), stretch.moves[:, None]
+    scores = scores * (seen.max(1) / scores) ** 0.3
+
+    within = (np.cumsum(seen, 1) > 0) & (np.cumsum(seen[:, ::-1], 1)[:, ::-1] > 0)
+    shares = fading(gaps_s, np.where(within, _BETWEEN_S[1 * moves], _BEYOND_S[1 * moves]))
+    # The ground slopes, and the camera with it, so an object's height is taken from the stops nearby.
+    nearby = np.exp(-(apart_s / _NEARBY_S).clip(max=500))
+    heights_m = (seen * heights_m) @ nearby / (seen @ nearby)
+    local = (seen * seen) @ nearby / (seen @ nearby)
+    shares *= np.where(moves, np.minimum(local / scores[:, None], 1) ** _LOCAL_POWER, 1)
+    at = tracks, stops = np.nonzero(((shares > _LEAST_SHARE) & (not is_tour)) | (seen > 0))
+
+    reports = blank(len(tracks), REPORT)
+    reports["id"], reports["stop"], reports["score"], reports["is_bridged"] = tracks, stops, shares[at], seen[at] == 0
+    reports["box"][:, :2], reports["box"][:, 2] = places_m[at], heights_m[at]
+    reports["velocity_m_s"] = velocities_m_s[at]
+    reports["box"][:, 6] = headings_of(velocities_m_s[at], voted_headings(stretch.votes)[tracks])
+    still = _still_covariances(stretch)[tracks]
+    reports["covariance"] = np.where(moves[tracks, None], _moving_covariances(stretch)[at], still)
+    return reports, scores
+
+
+def things_of(stretch: Stretch, scores: Array, first_stop: int) -> Iterator[tuple[int, Thing]]:
+    """Each track as a `Thing`, given its score (T,) and the number of the stretch's first stop in the whole path."""
+    rows, moving, still = stretch.sightings, _moving_covariances(stretch), _still_covariances(stretch)
+    heights_m = rows["box"][:, 2] * stretch.true_to_seen + stretch.path.stops["z_m"][rows["stop"]]
+    shapes = np.column_stack([stretch.mean(heights_m[:, None]), np.log(stretch.sizes_m)])
+    is_own = rows["label"] == stretch.labels[rows["track"]]
+    has_fronts = sums(rows["track"], is_own * np.where(rows["has_front"], 1, -1)) > 0
+    # The best view is a sure and a large one, but not from so near that the object is bent round the camera.
+    merits = is_own * rows["score"] ** 2 * np.minimum(rows["box"][:, 3:6].max(-1) * np.exp(-rows["view"][:, 1]), 0.7)
+    for track, own in enumerate(stretch.members):
+        stops, best = rows["stop"][own].tolist(), int(merits[own].argmax())
+        covariance = (moving[track, stops[best]] if stretch.moves[track] else still[track]).copy()
+        information = np.linalg.inv(covariance)
+        weight = np.trace(information)
+        yield (
+            track,
+            Thing(
+                float(scores[track]),
+                bool(stretch.moves[track]),
+                sum(1 << stop for stop in stops) << first_stop,
+                information,
+                information @ stretch.fit.places_m[own][best],
+                weight * shapes[track],
+                weight * stretch.votes[track],
+                covariance,
+                (float(merits[own][best]), first_stop + stops[best]),
+                Counter({(int(stretch.labels[track]), bool(has_fronts[track])): rows["score"][own].sum()}),
+            ),
+        )
