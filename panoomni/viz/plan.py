@@ -126,7 +126,8 @@ class _Sheet:
             if detailed and one.position_std_m:
                 self.circle(centre, min(one.position_std_m * self.scale, self.size.max()), None, (*colour, 150))
         for one, corners in sorted(shown, key=lambda pair: -pair[0].score) if detailed else ():
-            doubt = "" if one.position_std_m is None else f" ±{max(one.position_std_m, 0.01):.2g}"
+            std_m = one.position_std_m
+            doubt = "" if std_m is None else f" ±{max(std_m, 0.01):.{2 if std_m < 0.095 else 1}f}"
             half = np.ptp(corners, axis=0) / 2
             clear = 4.0 if half.min() > 2 * self.text else half + 2  # a large box holds its own text
             if not self.write(f"{one.id}{doubt}", corners.mean(0), colours[one.name], clear):

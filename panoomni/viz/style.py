@@ -52,7 +52,7 @@ class Mark:
     number: int | None = None
 
 
-def _class_colours(labels: Sequence[int]) -> dict[int, Colour]:
+def class_colours(labels: Sequence[int]) -> dict[int, Colour]:
     """Each label's place in the palette. A label beyond its end takes a colour that is not in use, while any is."""
     colours: dict[int, Colour] = {}
     for label in sorted(set(labels)):
@@ -88,7 +88,7 @@ def detection_marks(
     Returns:
         The marks, far ones first so that near ones are drawn over them.
     """
-    marks, colours = [], _class_colours(labels.tolist())
+    marks, colours = [], class_colours(labels.tolist())
     for index, (box, score, label) in enumerate(zip(boxes.cpu(), scores.tolist(), labels.tolist(), strict=True)):
         name, number = printable(classes[label]), index + 1 if track_ids is None else track_ids[index]
         caption = f"{name}{'' if track_ids is None else f' #{number}'} {score:.2f}, {box[:2].norm():.1f} m"
