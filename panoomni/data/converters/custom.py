@@ -12,7 +12,6 @@ from panoomni.data.box_origin import Boxes, shown_origin
 from panoomni.data.converters import lidar_check
 from panoomni.data.converters.body_mask import BodyMask, mask_metainfo
 from panoomni.data.converters.driver import Target, convert_splits
-from panoomni.data.converters.frame_reader import FrameReader
 from panoomni.data.converters.photo_job import FrameJob, PhotoJob
 from panoomni.data.infos import IGNORED, RENDERED_MARK
 from panoomni.errors import PanoOmniError
@@ -20,6 +19,7 @@ from panoomni.io import label_tools
 from panoomni.io.box_table import LabelledImage
 from panoomni.io.capture import Capture
 from panoomni.io.extrinsics import Extrinsics, read_extrinsics
+from panoomni.io.frame_reader import FrameReader
 from panoomni.io.inputs import images_in
 from panoomni.io.label_files import Labels, read_labels
 from panoomni.io.rig_presets import RIG_PRESETS

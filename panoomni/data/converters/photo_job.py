@@ -10,11 +10,11 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 
 from panoomni.data.converters.body_mask import BodyMask
-from panoomni.data.converters.frame_reader import FrameReader
 from panoomni.data.converters.jobs import Job, Outcome, Store
 from panoomni.data.infos import make_record
 from panoomni.errors import PanoOmniError
 from panoomni.io.capture import Capture
+from panoomni.io.frame_reader import FrameReader
 from panoomni.io.photos import Photo, kept_pixels, read_photo
 
 

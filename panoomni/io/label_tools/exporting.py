@@ -6,6 +6,7 @@ import tempfile
 import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,17 +19,17 @@ from panoomni.geometry.placement import tilt_rotation
 from panoomni.io.box_table import LabelledImage
 from panoomni.io.depth import read_depth
 from panoomni.io.extrinsics import Extrinsics
+from panoomni.io.frame_reader import FrameReader
 from panoomni.io.label_tools import scenery
 from panoomni.io.label_tools.cuboids import Scene
 from panoomni.io.label_tools.manifest import MANIFEST, Manifest, frame_stem
 from panoomni.io.label_tools.sources import Labelled, Surroundings
 from panoomni.io.label_tools.tools import Tool
-from panoomni.io.photos import Photo, develop, read_photo
+from panoomni.io.photos import Photo, read_photo
 from panoomni.io.point_clouds import read_points
 from panoomni.io.results import write_json
 from panoomni.io.splats import read_splats
 from panoomni.io.tables import printable
-from panoomni.io.video import Video
 
 MAX_FRAMES = 10_000
 OWN, ROOM, MADE = "your own point clouds", "the points that `detect` estimated", "points made from the boxes"
@@ -54,18 +55,11 @@ def _in_panorama_frame(one: LabelledImage, extrinsics: Extrinsics | None) -> Lab
 
 
 def _photos(images: Sequence[LabelledImage]) -> Iterator[Photo]:
-    """Each one's level panorama. A video's frames must follow each other in order."""
-    for path, group in itertools.groupby(images, lambda one: one.image):
-        wanted = list(group)
-        if wanted[0].frame is None:
-            yield from (read_photo(path, one.capture) for one in wanted)
-            continue
-        with Video(path) as video:
-            reading, frames = video.recognise(wanted[0].capture), iter(video)
-            for one in wanted:
-                if (frame := next((frame for frame in frames if frame.index == one.frame), None)) is None:
-                    raise PanoOmniError(f"{path} has no frame {one.frame}. Frames are counted from 0.")
-                yield develop(frame.load, one.capture, reading)
+    """Each one's level panorama."""
+    with closing(FrameReader()) as reader:
+        for one in images:
+            path, capture = one.image, one.capture
+            yield read_photo(path, capture) if one.frame is None else reader.photo(path, one.frame, capture)
 
 
 def _tool_classes(images: Sequence[LabelledImage], tool: Tool) -> dict[str, tuple[str, bool]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from panoomni.errors import PanoOmniError
 from panoomni.io.capture import Capture
-from panoomni.io.photos import Photo, develop
+from panoomni.io.photos import MAX_CIRCLE_PX, Photo, develop
 from panoomni.io.recognition import Reading
 from panoomni.io.video import Frame, Video
 
@@ -49,7 +49,7 @@ class FrameReader:
             raise PanoOmniError(str(reading))
         return reading
 
-    def photo(self, path: Path, index: int, capture: Capture, max_circle_px: int | None) -> Photo:
+    def photo(self, path: Path, index: int, capture: Capture, max_circle_px: int | None = MAX_CIRCLE_PX) -> Photo:
         """The frame `index`, from 0, as a level panorama with at most that many pixels round the circle."""
         reading = self._reading(self._opened(path, index), capture)
         try:
