@@ -271,8 +271,11 @@ def test_a_typed_class_is_the_one_that_the_table_will_hold(out, typed, meant):
     assert session.objects[1].name == opened(out, RESULT).objects[1].name == meant
 
 
-def test_a_face_moves_alone():
+def test_each_handle_changes_only_its_own_part_of_a_box():
     box = (1.0, 2.0, 0.5, 4.0, 2.0, 1.0, math.pi / 2)  # its front is at y = 4, and its right side at x = 2
+    wxyz = (math.cos(0.25), 0, 0, math.sin(0.25))
+    assert dragged(box, "ground", np.array([3, 4, 9]), wxyz) == pytest.approx((3, 4, 0.5, 4, 2, 1, 0.5))
+    assert dragged(box, "lift", np.array([3, 4, 9]), wxyz) == pytest.approx((1, 2, 9, *box[3:]))
     assert dragged(box, "front", np.array([1, 5, 0.5]), None) == pytest.approx((1, 2.5, 0.5, 5, 2, 1, box[6]))
     assert dragged(box, "right", np.array([1, 2, 0.5]), None) == pytest.approx((0.5, 2, 0.5, 4, 1, 1, box[6]))
     assert dragged(box, "top", np.array([1, 2, -3]), None) == pytest.approx((1, 2, 0.005, 4, 2, 0.01, box[6]))

@@ -71,9 +71,9 @@ class Editor:
             worker.on_input(control)
         for index, control in enumerate(self._numbers):
             worker.on_input(control, partial(self._type, index))
-        worker.on_press(self._name_it, self._take_new_class)
-        worker.on_press(self._add, self._toggle_adding)
-        worker.on_press(self._delete, session.delete)
+        worker.on_press(self._name_it.on_click, self._take_new_class)
+        worker.on_press(self._add.on_click, self._toggle_adding)
+        worker.on_press(self._delete.on_click, session.delete)
         worker.on_event(server.scene.on_click(), lambda event: self._click(event.ray_origin, event.ray_direction))
 
     def _visit(self, number: int | None) -> None:

@@ -22,7 +22,7 @@ _CIRCLE = np.array([(math.cos(angle), math.sin(angle), 0) for angle in np.linspa
 class Shown(NamedTuple):
     """An object, with its box at the current step in the scene's frame, and the colour of its lines."""
 
-    one: MapObject
+    member: MapObject
     box: Box
     colour: Colour
 
@@ -40,11 +40,13 @@ def polyline(points: Array) -> Array:
 def box_segments(shown: Sequence[Shown]) -> tuple[Array, NDArray[np.uint8]]:
     """The segments (S, 2, 3) and colours (S, 3) of boxes, with a cross on a front and a circle of uncertainty."""
     boxes = torch.tensor([one.box for one in shown], dtype=torch.float64).reshape(-1, 7)
-    stds_m = np.array([one.one.position_std_m or 0.0 for one in shown])
+    stds_m = np.array([one.member.position_std_m or 0.0 for one in shown])
     feet_m = box_points(boxes, boxes.new_tensor([(0, 0, -1)])).numpy()
     crosses = box_points(boxes, boxes.new_tensor(_FRONT_CROSS)).reshape(-1, 2, 2, 3).numpy()
     parts = [box_outlines(boxes, 2).numpy(), crosses, polyline(feet_m + stds_m[:, None, None] * _CIRCLE)]
-    has_part = np.array([(True, one.one.has_front, bool(one.one.position_std_m)) for one in shown], bool).reshape(-1, 3)
+    has_part = np.array([(True, one.member.has_front, bool(one.member.position_std_m)) for one in shown], bool).reshape(
+        -1, 3
+    )
     drawn = has_part.repeat([part.shape[1] for part in parts], axis=1)
     colours = np.array([one.colour for one in shown], np.uint8).reshape(-1, 3)
     return np.concatenate(parts, 1)[drawn], colours.repeat(drawn.sum(1), axis=0)
@@ -63,7 +65,7 @@ def picked(shown: Sequence[Shown], start: Sequence[float], direction: Sequence[f
     ends = (np.multiply.outer([-0.5, 0.5], boxes[:, 3:6]) - starts) / np.where(steps == 0, 1e-12, steps)
     hit = ends.min(0).max(-1).clip(0) <= ends.max(0).min(-1)
     spans = np.linalg.norm(boxes[:, 3:6], axis=1) / np.linalg.norm(starts, axis=1).clip(1e-6)
-    return [shown[index].one.id for index in spans.argsort() if hit[index]]
+    return [shown[index].member.id for index in spans.argsort() if hit[index]]
 
 
 class Outlines:

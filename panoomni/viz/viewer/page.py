@@ -66,8 +66,8 @@ class Viewer:
         self._notes, self._problems = gui.add_html(""), gui.add_html("")
         worker.on_input(self._file, self._open)
         worker.on_input(self._time, lambda step: session.go_to(int(step)))
-        worker.on_press(gui.add_button("From the camera"), partial(self.view.look, above=False))
-        worker.on_press(gui.add_button("From above"), partial(self.view.look, above=True))
+        worker.on_press(gui.add_button("From the camera").on_click, partial(self.view.look, above=False))
+        worker.on_press(gui.add_button("From above").on_click, partial(self.view.look, above=True))
         worker.on_input(gui.add_slider("Field of view", 10, 120, 1, FIELD_OF_VIEW_DEG), self.view.zoom)
         with gui.add_folder("Corrections"):
             self._add_saving(gui)
@@ -80,7 +80,7 @@ class Viewer:
         with self._flat_panel.add_tab("Flat panorama"):
             self._flat = gui.add_image(np.zeros((1, 1, 3), np.uint8), format="jpeg", jpeg_quality=85)
         panel.dock_left()
-        self._flat_panel.float(x=10, y=-10, width=520)
+        self._flat_panel.float(x=10, y=10, width=440)  # over the sky, since objects stand on the ground
         for label, key, modifier, action in (
             ("Save", "S", "cmd/ctrl", self._save),
             ("Undo", "Z", "cmd/ctrl", session.undo),
@@ -88,13 +88,14 @@ class Viewer:
             ("Delete the selected box", "delete", None, session.delete),
         ):
             command = gui.add_command(label, hotkey=key, modifier=modifier)
-            worker.on_event(command.on_trigger, lambda _, action=action: action())
+            worker.on_press(command.on_trigger, action)
 
     def _add_saving(self, gui: Any) -> None:
         session = self.session
 
         def button(label: str, action: Any, **look: Any) -> Any:
-            self.worker.on_press(added := gui.add_button(label, **look), action)
+            added = gui.add_button(label, **look)
+            self.worker.on_press(added.on_click, action)
             return added
 
         self._undo, self._redo = button("Undo", session.undo), button("Redo", partial(session.undo, redo=True))

@@ -86,9 +86,9 @@ class Worker:
 
         register(enqueue)
 
-    def on_press(self, button: Any, action: Callable[[], object]) -> None:
-        """Run `action` when a user presses `button`."""
-        self.on_event(button.on_click, lambda _: action())
+    def on_press(self, register: Callable[[Any], object], action: Callable[[], object]) -> None:
+        """Run `action` when a user presses a button or a key."""
+        self.on_event(register, lambda _: action())
 
     def on_input(self, control: Any, action: Callable[[Any], object] = lambda _: None) -> None:
         """Pass `action` each value that a user gives `control`."""

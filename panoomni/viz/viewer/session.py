@@ -126,7 +126,7 @@ class Session:
         else:
             centre_m = start_m + (_NEW_RANGE_M + aside_m) * ray
         nearest = min(alike or self.objects, key=lambda one: math.dist(one.box[:3], centre_m), default=None)
-        box = (*centre_m.tolist(), *size_m.tolist(), nearest.box[6] if nearest else pose.heading_rad)
+        box = tuple(np.array([*centre_m, *size_m, nearest.box[6] if nearest else pose.heading_rad]).tolist())
         added = MapObject(self.document.new_id(self.step), name, box, best_stop=self.step)
         self.document.change(self.step, [*self.objects, added])
         self.selected_id = added.id

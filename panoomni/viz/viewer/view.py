@@ -16,14 +16,14 @@ from panoomni.viz.captions import draw_tags, place_tags
 from panoomni.viz.glb import local_origin_m
 from panoomni.viz.panorama import draw_on_panorama
 from panoomni.viz.style import IGNORED_COLOUR, INK, ROOM_COLOUR, Mark
-from panoomni.viz.viewer.outlines import Outlines, Shown, box_segments, polyline
+from panoomni.viz.viewer.outlines import Array, Outlines, Shown, box_segments, polyline
 from panoomni.viz.viewer.session import Session
 from panoomni.viz.viewer.surroundings import Surroundings
 
 SELECTED_COLOUR = (255, 0, 0)
 FIELD_OF_VIEW_DEG = 80
 _MAX_CAPTIONS, _MAX_NAMES = 8, 20  # more boxes show only their class: nothing keeps captions apart here
-_MAX_NEAR = 100
+_MAX_NEAR, _SIZES_AWAY = 100, 15
 _FLAT_WIDTH_PX = 1200
 _ORBIT_M, _DIP_RAD = 0.05, 0.235  # at the camera, a drag turns the view about a point just ahead
 _WHOLE_MAP_M, _AROUND_M = 40.0, 25.0  # a larger map is shown round the camera
@@ -31,6 +31,12 @@ _WHOLE_MAP_M, _AROUND_M = 40.0, 25.0  # a larger map is shown round the camera
 
 def _is_followed(one: MapObject, step: int) -> bool:
     return not one.seen or any(first <= step <= last for first, last in one.seen)
+
+
+def _angles(direction: Array, pose: Pose) -> tuple[float, float]:
+    """The longitude and latitude in the panorama at `pose` of a direction (3,) in the world."""
+    x, y, z = direction
+    return math.atan2(y, x) - pose.heading_rad, math.atan2(z, math.hypot(x, y))
 
 
 class View:
@@ -51,7 +57,7 @@ class View:
         self._path: object = None
         self._path_m, self._centre_m = np.zeros((0, 3)), np.zeros(3)
         self._flat: Image.Image | None = None
-        self._must_aim = True
+        self._must_aim, self._gaze, self._target_m = True, (0.0, -_DIP_RAD), np.zeros(3)
         server.scene.set_background_image(np.full((1, 1, 3), INK, np.uint8))
         server.initial_camera.fov, server.initial_camera.far = math.radians(FIELD_OF_VIEW_DEG), 20_000
 
@@ -88,7 +94,7 @@ class View:
         if self._loaded == (document, step):
             return
         pose, self._loaded, self.problem = document.pose(step), (document, step), ""
-        self._pose = Pose(*(pose[:3] - self.origin_m).tolist(), pose.heading_rad)
+        self._pose = Pose(*np.subtract(pose, [*self.origin_m, 0]).tolist())
         record = None
         try:
             self.surroundings.show(record := document.record(step), self._pose)
@@ -111,33 +117,36 @@ class View:
     def _choose(self) -> None:
         """Find the boxes at this step, and those among them that are near enough to belong on its panorama."""
         session, step, every = self._session, self._session.step, []
-        for one in session.shown:
-            if (box := one.box_at(step)) is not None:
-                colour = session.document.colour(one.name)
-                every.append(
-                    Shown(one, self.to_scene(box), SELECTED_COLOUR if one.id == session.selected_id else colour)
-                )
+        for member in session.shown:
+            if (box := member.box_at(step)) is not None:
+                colour = SELECTED_COLOUR if member.id == session.selected_id else session.document.colour(member.name)
+                every.append(Shown(member, self.to_scene(box), colour))
         is_map, room = session.document.object_map is not None, self.surroundings.room
-        seen = [one for one in every if not is_map or (one.one.seen and _is_followed(one.one, step))]
+        seen = [one for one in every if not is_map or (one.member.seen and _is_followed(one.member, step))]
         walls_m = [] if room is None else room.outline_m.norm(dim=1).tolist()
         self._reach_m = max([2.0, *walls_m, *(self._range_m(one) + one.box[3] / 2 for one in seen)])
         self._near = []
         for one in sorted(every, key=self._range_m):
-            is_selected, is_followed = one.one.id == session.selected_id, _is_followed(one.one, step)
-            # Nothing says how far off an added object can be seen.
-            reach_m = self._reach_m if one.one.seen else max(self._reach_m, 15 * max(one.box[3:6]))
+            is_selected, is_followed = one.member.id == session.selected_id, _is_followed(one.member, step)
+            # Where no walls are known to hide it, and for an added object, it is enough to look large.
+            is_open = room is None or not one.member.seen
+            reach_m = max(self._reach_m, is_open * _SIZES_AWAY * max(one.box[3:6]))
             if is_selected or not is_map or (self._range_m(one) <= reach_m and len(self._near) < _MAX_NEAR):
                 self._near.append(one if is_selected or is_followed else one._replace(colour=IGNORED_COLOUR))
         self.shown = every if self.above else self._near
 
     def _caption(self, shown: Shown) -> str:
-        return f"{printable(shown.one.name)} #{shown.one.id} {shown.one.score:.2f}, {self._range_m(shown):.1f} m"
+        return (
+            f"{printable(shown.member.name)} #{shown.member.id} {shown.member.score:.2f}, {self._range_m(shown):.1f} m"
+        )
 
     def _draw_lines(self, captions: bool) -> None:
         session, outlines = self._session, self._outlines
         groups: dict[str, list[Shown]] = {"still": [], "moving": [], "selected": []}
         for one in self.shown:
-            groups["selected" if one.one.id == session.selected_id else "moving" if one.one.trail else "still"] += [one]
+            groups[
+                "selected" if one.member.id == session.selected_id else "moving" if one.member.trail else "still"
+            ] += [one]
         for name, members in groups.items():
             outlines.lines(name, *box_segments(members), 4 if name == "selected" else 1.5 if self._is_over_map else 3)
         movers = [one for one in session.shown if one.trail and self.above]
@@ -146,11 +155,11 @@ class View:
         colours = colours.repeat([len(one) for one in trails], axis=0)
         outlines.lines("trails", np.concatenate([np.zeros((0, 2, 3)), *trails]), colours, 1)
         outlines.lines("path", polyline(self._path_m if self.above else self._path_m[:0]), ROOM_COLOUR, 2)
-        named = sorted(self.shown, key=lambda one: (one.one.id != session.selected_id, self._range_m(one)))
+        named = sorted(self.shown, key=lambda one: (one.member.id != session.selected_id, self._range_m(one)))
         texts = [
             self._caption(one)
-            if len(named) <= _MAX_CAPTIONS or one.one.id == session.selected_id
-            else printable(one.one.name)
+            if len(named) <= _MAX_CAPTIONS or one.member.id == session.selected_id
+            else printable(one.member.name)
             for one in named[: _MAX_NAMES * captions]
         ]
         outlines.captions([(text, one.box) for text, one in zip(texts, named, strict=False)])
@@ -178,15 +187,20 @@ class View:
         if not self._must_aim and before == self._pose:
             return
         here_m = np.array(self._pose[:3])
-        selected = next((one for one in self.shown if one.one.id == self._session.selected_id), None)
+        selected = next((one for one in self.shown if one.member.id == self._session.selected_id), None)
+        if selected is not None:
+            self._gaze = _angles(selected.box[:3] - here_m, self._pose)
+        elif self._must_aim:
+            self._gaze = (0.0, -_DIP_RAD)
+        else:  # it keeps looking where the user has turned it, unless the page has yet to catch up with the last move
+            for camera in self._cameras()[1:]:
+                if math.dist(camera.look_at, self._target_m) < _ORBIT_M / 10:
+                    self._gaze = _angles(camera.look_at - camera.position, before)
+        yaw_rad, pitch_rad = self._gaze[0] + self._pose.heading_rad, self._gaze[1]
+        ahead = np.array([math.cos(yaw_rad), math.sin(yaw_rad), math.tan(pitch_rad)]) * math.cos(pitch_rad)
+        self._target_m = here_m + _ORBIT_M * ahead
         for camera in self._cameras():
-            yaw_rad, pitch_rad = self._pose.heading_rad, -_DIP_RAD
-            if selected is not None or not self._must_aim:
-                x, y, z = selected.box[:3] - here_m if selected else np.subtract(camera.look_at, camera.position)
-                turn_rad = 0 if selected else self._pose.heading_rad - before.heading_rad
-                yaw_rad, pitch_rad = math.atan2(y, x) + turn_rad, math.atan2(z, math.hypot(x, y))
-            ahead = np.array([math.cos(yaw_rad), math.sin(yaw_rad), math.tan(pitch_rad)]) * math.cos(pitch_rad)
-            camera.position, camera.look_at = here_m, here_m + _ORBIT_M * ahead
+            camera.position, camera.look_at = here_m, self._target_m
 
     def draw(self, panorama: bool, walls: bool, cloud: str, captions: bool) -> None:
         """Bring the 3D view up to date."""
@@ -213,7 +227,9 @@ class View:
             return None
         boxes = self._pose.from_world(torch.tensor([one.box for one in self._near], dtype=torch.float64).reshape(-1, 7))
         marks = [
-            Mark(box, one.colour, self._caption(one), one.one.has_front, score=one.one.score, number=one.one.id)
+            Mark(
+                box, one.colour, self._caption(one), one.member.has_front, score=one.member.score, number=one.member.id
+            )
             for one, box in zip(self._near, boxes, strict=True)
         ]
         marks.sort(key=lambda mark: (mark.number == self._session.selected_id, -float(mark.box[:2].norm())))
