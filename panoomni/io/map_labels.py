@@ -26,7 +26,7 @@ _SURE_SHARE = 0.5  # of its samples, in plain view
 _WALL_SLACK_M = 0.2  # an outline is an estimate, and pictures hang on it
 _NEXT_ROOM_M = 6.0  # an outline ends at open doors too
 _SAME_WAY_RAD = math.radians(10)
-_OPEN_M = 10.0  # on a map in which nothing was followed
+_OPEN_M, _ENOUGH_FOLLOWED = 10.0, 5  # with fewer objects, the model does not know the scene, and shows no limit
 
 
 def _in_image(points: Tensor, objects: Objects) -> Tensor:
@@ -71,9 +71,10 @@ def _spans_deg(boxes: Tensor) -> Tensor:
 def _usual_range_m(object_map: ObjectMap) -> float:
     """The median range at which the map's still objects were followed, which tells a flat from a street."""
     places = np.array([stop.pose[:2] for stop in object_map.path])
-    still = (one for one in object_map.objects if not one.trail)
+    still = [one for one in object_map.objects if one.seen and not one.trail]
     ranges_m = [np.hypot(*(places[first : last + 1] - one.box[:2]).T) for one in still for first, last in one.seen]
-    return float(np.median(np.concatenate(ranges_m))) if ranges_m else _OPEN_M
+    usual_m = float(np.median(np.concatenate(ranges_m))) if still else 0.0
+    return usual_m if len(still) >= _ENOUGH_FOLLOWED else max(usual_m, _OPEN_M)
 
 
 def _stops(object_map: ObjectMap, folder: Path) -> Iterator[tuple[int, LabelledImage, Objects]]:

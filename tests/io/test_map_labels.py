@@ -61,6 +61,12 @@ def test_outdoors_the_view_is_open_as_far_as_what_is_followed(tmp_path):
     assert [name for name, skip in first.items() if skip] == ["round a corner"] and len(first) == 6
 
 
+@pytest.mark.parametrize(("count", "is_ignored"), [(4, False), (5, True)])
+def test_it_takes_several_followed_objects_to_show_that_the_view_is_short(tmp_path, count, is_ignored):
+    followed = [cube(f"chair {at}", -3, at - 2, seen=((0, 2),)) for at in range(count)]
+    assert ignored_at_each_stop(tmp_path, *followed, cube("added", 7, 0))[0]["added"] == is_ignored
+
+
 def test_a_moving_object_is_labelled_along_its_trail_alone(tmp_path):
     walker = cube("person", 3, 0, seen=((1, 2),), trail=((1, 3, 0, 0, 0), (2, 3, 1, 0, 1)))
     labels = list(map_labels(standing_still(tmp_path, [walker]), tmp_path))
