@@ -156,7 +156,7 @@ def _label_names(names: Counter[str], categories: Sequence[str], info_file: Path
     given = {name: renames.get(_plain(name), name) for name in names}
     own = {name: new if new in categories else spelt.get(_plain(new)) for name, new in given.items()}
     unknown = [name for name in names if own[name] is None and _plain(name) not in renames]
-    if unknown and (not settings.drop_unknown or len(unknown) == len(names)):
+    if unknown and not settings.drop_unknown:
         raise PanoOmniError(
             f"The results have classes that {info_file} has not: {_some(unknown, 8)}. It has {', '.join(categories)}. "
             "Say what each is with --rename NAME=CLASS, or leave them out with --drop-unknown."

@@ -169,6 +169,12 @@ def test_a_mistake_is_named(tmp_path, run, made, cause, remedy):
         assert run(*files, *remedy.split())["pano/mAP"] == pytest.approx(1)
 
 
+def test_a_model_that_knows_none_of_the_classes_scores_nothing_once_they_are_dropped(tmp_path, run):
+    files = submission(tmp_path / "r.json", classes=["bed", "tv", "sofa"]), dataset(tmp_path)
+    assert run(*files) is None and "--drop-unknown" in run.printed.err
+    assert run(*files, "--drop-unknown")["pano/mAP"] == 0 and "classes that are not scored" in run.printed.err
+
+
 def test_boxes_that_are_not_global_are_refused_until_the_flag_says_so(tmp_path, run):
     files = submission(tmp_path / "r.json"), dataset(tmp_path, posed=True)
     assert run(*files) is None and "add --frame panorama" in run.printed.err
