@@ -111,6 +111,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     text = "a table of boxes, detect's objects.csv, or a map or its table (default: boxes.csv or .json in the root)"
     one.add_argument("--labels", type=Path, metavar="FILE", help=text)
     one.add_argument("--every", type=positive, default=1, metavar="N", help="of a video, take one listed frame in N")
+    text = "for images whose rows give none (default: train, and the last fifth val)"
+    one.add_argument("--split", choices=["train", "val", "test"], help=text)
     one.add_argument("--rig", choices=RIG_PRESETS, help="a preset for the latitudes, projection and mask")
     one.add_argument("--camera-height", type=float, metavar="M", help="for images whose rows give none")
     one.add_argument(

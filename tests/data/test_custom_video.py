@@ -74,6 +74,11 @@ def test_a_videos_frames_are_taken_by_number_and_its_end_is_held_out(film, capsy
     assert "has no frame 21. Its frames are 0 to 19" in capsys.readouterr().out
 
 
+def test_a_whole_video_can_be_one_split(film):
+    splits = convert_film(film, [f"walk.mp4,{at},,crate,4,1,-1,2,1,1,0," for at in range(5)], "--split", "test")
+    assert {split: len(records) for split, records in splits.items()} == {"test": 5}
+
+
 def test_a_video_is_decoded_once_whatever_the_splits_and_not_again_on_a_second_run(film, monkeypatch):
     decoded, frames = [], video.Video.__iter__
     monkeypatch.setattr(video.Video, "__iter__", lambda self: (decoded.append(f.index) or f for f in frames(self)))

@@ -99,10 +99,10 @@ def _thinned(images: Sequence[LabelledImage], every: int) -> list[LabelledImage]
     return kept
 
 
-def _with_splits(images: Sequence[LabelledImage]) -> list[LabelledImage]:
+def _with_splits(images: Sequence[LabelledImage], split: str | None) -> list[LabelledImage]:
     """Hold out the last part of each video and of the photos. Random ones would be like their neighbours."""
-    if any(one.split for one in images):
-        return [replace(one, split=one.split or "train") for one in images]  # `detect`'s empty frames have no row
+    if split or any(one.split for one in images):  # `detect`'s empty frames have no row
+        return [replace(one, split=one.split or split or "train") for one in images]
     sequences, held_out = defaultdict(list), set()
     for one in images:
         sequences[None if one.frame is None else one.image].append(one)
@@ -184,13 +184,15 @@ def convert(
     mask: Path | None = None,
     rig: str | None = None,
     every: int = 1,
+    split: str | None = None,
     **lidar_files: Path | str | None,
 ) -> None:
     """Convert the photos and frames that the file `labels` lists. By default it is the table in `root`.
 
     `camera_height`, in metres, is for those that give none. `box_origin` says whether z is a box's "middle" or its
     "bottom". Without it, z is the centre, and boxes that show otherwise are refused. One in `every` of a video's
-    frames is taken, and `rig` names a preset. `Capture` and `Lidar` describe the rest.
+    frames is taken, and `rig` names a preset. `split` is for images that give none. `Capture` and `Lidar` describe
+    the rest.
     """
     lidar, body = Lidar(**lidar_files), BodyMask.of(mask) if mask else None  # type: ignore[arg-type]
     flags = Capture(lat_range and tuple(lat_range), hfov, None, None, camera_height, None, projection, stereo)
@@ -206,7 +208,7 @@ def convert(
         raise PanoOmniError(f"No box of {path} is left in one frame in {every}. Give a smaller --every.")
     if box_origin is None and found.kind == "boxes":
         _check_origin(((one.boxes, one.capture.camera_height_m) for one in images), path)
-    images, sources = _with_splits(images), {one.image for one in images}
+    images, sources = _with_splits(images, split), {one.image for one in images}
     skipped = [
         f"{image} is in no row of {path.name}. To use it as a frame with no objects, give it a row."
         for image in (images_in(root, *not_inputs) if root and found.kind == "boxes" else ())
