@@ -14,6 +14,7 @@ from panoomni.models.frozen.revisions import at_commit
 from panoomni.models.migrations import FORMAT_VERSION, upgrade_checkpoint
 from panoomni.models.model_file import SHIPPED, SUFFIX, check_weights, frozen_commits, read_model_file
 from panoomni.models.network import Network
+from panoomni.models.omniact3d.open_detector.retarget import rows_by_name
 from panoomni.models.panogsdet import PanoGSDetNetwork
 from panoomni.plugin.hosts.weights import keep_if_absent
 
@@ -73,7 +74,7 @@ def compare_specs(checkpoint: dict[str, Any], network: Network, parts: Collectio
                 f"'{at_commit(name, trained_on)}'."
             )
     trained_for, wanted_for = (spec.get("detector", {}).get("classes") for spec in (stored, own))
-    if trained_for and wanted_for and trained_for != wanted_for and set(parts) not in ({"depth"}, {"geometry"}):
+    if trained_for and wanted_for and trained_for != wanted_for and set(parts) - {"depth", "geometry"}:
         raise PanoOmniError(f"{path} has the classes {trained_for}, but the config has {wanted_for}. {remedy}")
     for part in parts:
         for key, value in (stored.get(part) or {}).items():
@@ -97,6 +98,11 @@ def load_whole(detector: Any, checkpoint: dict[str, Any], path: str, fresh: Coll
     detector.load_state_dict(weights)
 
 
+def _part_weights(checkpoint: dict[str, Any], name: str) -> dict[str, Any]:
+    prefix = f"network.{name}."
+    return {key.removeprefix(prefix): one for key, one in checkpoint["state_dict"].items() if key.startswith(prefix)}
+
+
 def _load_trained(network: Network, name: str, weights: dict[str, Any], path: str, setting: str) -> None:
     remedy = f"Give {setting} a file whose part '{name}' is of this config's type and size, and is trained."
     if not weights:
@@ -109,9 +115,19 @@ def _load_trained(network: Network, name: str, weights: dict[str, Any], path: st
 def load_part(network: Network, name: str, path: str, setting: str) -> None:
     """Load the part `name` alone from a checkpoint or model file, which the config's `setting` named."""
     network.part(name)
-    checkpoint, prefix = read_checkpoint(path), f"network.{name}."
+    checkpoint = read_checkpoint(path)
     compare_specs(checkpoint, network, [name], path, f"Give {setting} a file with this config's.")
-    weights = {key.removeprefix(prefix): one for key, one in checkpoint["state_dict"].items() if key.startswith(prefix)}
+    _load_trained(network, name, _part_weights(checkpoint, name), path, setting)
+
+
+def start_part(network: Network, name: str, path: str, setting: str) -> None:
+    """As `load_part`, for a part of OmniAct3D's chain that is trained further. Its classes and settings may differ."""
+    checkpoint = read_checkpoint(path)
+    compare_specs(checkpoint, network, (), path, "")
+    weights = _part_weights(checkpoint, name)
+    if name == "aghe" and "class_codes" in weights:  # the one weight of the chain that depends on the classes
+        before = stored_spec(checkpoint, path)["detector"]["classes"]
+        weights["class_codes"] = rows_by_name(weights["class_codes"], before, network.classes)
     _load_trained(network, name, weights, path, setting)
 
 

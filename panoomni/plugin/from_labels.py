@@ -25,6 +25,8 @@ def _written_out(detector: Mapping[str, Any], classes: Sequence[str], priors: Ma
     """The `detector` config with these classes and their `priors`. What it gives itself stands."""
     classes, given = list(detector.get("classes") or classes), detector.get("priors") or {}
     priors = {name: {**priors.get(name, {}), **given.get(name, {})} for name in classes}
+    if detector.get("riders") not in (None, *classes):  # the config could not know whether the labels have them
+        detector = {**detector, "riders": None}
     return {**detector, "classes": classes} | ({"priors": priors} if takes(detector, "priors") else {})
 
 

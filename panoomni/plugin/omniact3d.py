@@ -13,7 +13,7 @@ from panoomni.geometry.boxes import states_to_boxes
 from panoomni.models.migrations import upgrade_cache, upgrade_part
 from panoomni.models.omniact3d import OmniAct3DNetwork, Refiner
 from panoomni.models.omniact3d.chain import chain_specs
-from panoomni.plugin.checkpoints import load_part
+from panoomni.plugin.checkpoints import load_part, start_part
 from panoomni.plugin.detectors import Inputs, StagedDetector
 from panoomni.plugin.from_labels import takes, with_labels
 from panoomni.plugin.hosts.weights import keep_if_absent
@@ -28,6 +28,8 @@ class OmniAct3D(StagedDetector):
         detector, erga, varc, aghe: The configs of its parts. The last three may be None.
         geometry, fusion: Those of the open detector's geometry branch, and of the fusion with its lift.
         parts_from: For any of those names, a model file that has the part trained, in place of its stage.
+        init_from: A model file from which each stage after `detector` takes its part, to train it further. Unlike the
+            runner's `load_from`, it may have other classes.
         refiners: By name, the configs of your own `Refiner`s.
         losses: For the stage `erga`, `varc` or a refiner's, configs of more losses by names that start with `loss`.
             Each is called with the matched boxes and their ground truth, both (P, 7) in the panorama frame.
@@ -53,6 +55,7 @@ class OmniAct3D(StagedDetector):
         parts: Collection[str] | None = None,
         geometry: Mapping[str, Any] | None = None,
         fusion: Mapping[str, Any] | None = None,
+        init_from: str | None = None,
         **kwargs: Any,
     ) -> None:
         detector = with_labels(detector, kwargs.get("from_labels"))
@@ -66,6 +69,7 @@ class OmniAct3D(StagedDetector):
         built: dict[str, Any] = {name: spec for name, spec in (first | specs).items() if parts is None or name in parts}
         super().__init__(OmniAct3DNetwork(MODELS.build, detector, **built, **(test_cfg or {})), train_cfg, **kwargs)
         self.part_names, self.parts_from = [*first, "detector", *specs], dict(parts_from or {})
+        self.init_from = init_from if self.stage in specs else None
         untrainable = self.network.geometry and not any(True for _ in self.network.detector.parameters())
         self.ready_parts = (*self.parts_from, *["detector"] * bool(untrainable))
         self.box_losses = build_box_losses(losses, specs).get(self.stage or "")
@@ -89,9 +93,11 @@ class OmniAct3D(StagedDetector):
         return f"The frozen detector is {frozen}. Trained parameters: {sum(counts.values()):.2f} M ({each})."
 
     def init_weights(self) -> None:
-        """Load `parts_from`. Only training calls this. A checkpoint that it then loads may replace them."""
+        """Load `parts_from` and `init_from`. Only training calls this, and its checkpoint may then replace them."""
         for name, path in self.parts_from.items():
             load_part(self.network, name, path, f"model.parts_from.{name}")
+        if self.init_from and self.stage:
+            start_part(self.network, self.stage, self.init_from, "model.init_from")
 
     def _loss(self, inputs: Inputs, samples: Sequence[Det3DDataSample]) -> dict[str, Tensor]:
         assert self.stage is not None

@@ -43,7 +43,16 @@ def _claim_sources(priors: Mapping[str, ClassPrior]) -> set[str]:
     return set(owners)
 
 
-def _rows_by_name(codes: Tensor, before: Sequence[str], after: Sequence[str]) -> Tensor:
+def rows_by_name(codes: Tensor, before: Sequence[str], after: Sequence[str]) -> Tensor:
+    """Carry learnt codes over to other classes.
+
+    Args:
+        codes: (len(before), D), a row for each class.
+        before, after: The old and the new class names.
+
+    Returns:
+        (len(after), D). A new class gets the mean of the old ones.
+    """
     return torch.stack([codes[before.index(name)] if name in before else codes.mean(0) for name in after])
 
 
@@ -112,12 +121,12 @@ def retarget(
     spec = {**spec, "detector": {**detector, **changes, "riders": riders if riders in everything else None}}
     weights, key = dict(weights), "detector.box_head.class_codes.weight"
     if detector["heads"] is not None:
-        weights |= {key: _rows_by_name(weights[key], before, wanted)} if key in weights else {}
+        weights |= {key: rows_by_name(weights[key], before, wanted)} if key in weights else {}
         order = [learnt.index(name) for name in everything if name in learnt]
         weights |= {key: select_classes(weights[key], order) for key in _HEAD_OUTPUTS if learnt}
     if aghe := spec.get("aghe"):
         taught = [name for index, name in enumerate(before) if index not in aghe["skip_labels"]]
         skipped = [index for index, name in enumerate(wanted) if name not in taught]
         spec["aghe"] = {**aghe, "num_classes": len(wanted), "skip_labels": skipped}
-        weights["aghe.class_codes"] = _rows_by_name(weights["aghe.class_codes"], before, wanted)
+        weights["aghe.class_codes"] = rows_by_name(weights["aghe.class_codes"], before, wanted)
     return spec, weights
