@@ -12,11 +12,14 @@ from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, cg, splu
 
 from panoomni.tracking.camera import ACCELERATIONS
-from panoomni.tracking.sightings import TAIL, Array, scale_stds, turned, view_errors, views_of
+from panoomni.tracking.sightings import FRESH_SHARES, TAIL, Array, scale_stds, turned, view_errors, views_of
 from panoomni.tracking.tracks import INDEPENDENT_AFTER_S, accelerations_m_s2
 
 _KNOT_S = 0.4
 CLASS_SCALE_STD, SCENE_SCALE_STD = 0.06, 0.1
+_TREND_STD = 0.05  # for each unit of log range: sloping ground misplaces far objects most
+_NEAR_SHARE = 0.1  # of the sightings, which that does not affect
+_MOVER_SCALE_STD = 0.01  # nothing shows a moving object's own scale, and a nearer one would seem to move more smoothly
 _MOUNT_STD_RAD = 0.05
 _HELD = 1e-4  # the standard deviation of what may not change
 _NEW_VIEW_RAD, _NEW_VIEW_S = 0.04, 1.5  # after either, the detector's error is a fresh one
@@ -123,14 +126,17 @@ class Adjustment:
         self._knots = first_knots[tracks, None] + np.minimum(before[:, None] + [0, 1], spans[tracks, None])
         self._shares = np.stack([1 - (along - before), along - before], -1)
         self._speeds_m_s = np.maximum.reduceat(sightings["usual_speed_m_s"], firsts)
-        self._scale_stds = scale_stds(np.maximum.reduceat(sightings["score"], firsts))
+        self._scale_stds, self._moves = scale_stds(np.maximum.reduceat(sightings["score"], firsts)), moves
+        self._far = sums(tracks, sightings["view"][:, 1]) / np.bincount(tracks) - np.quantile(
+            sightings["view"][:, 1], _NEAR_SHARE
+        )
         counts = (3 * len(path.stops), len(path.stops), 2 * len(self._knot_tracks), len(labels))
-        counts += (sightings["label"].max() + 1, 2)  # type: ignore[assignment]
+        counts += (sightings["label"].max() + 1, 3)  # type: ignore[assignment]
         self._count = sum(counts)
         poses, self._at_stop_scale, knots, self._at_scale, self._at_class, rest = np.split(
             np.arange(self._count), np.cumsum(counts)[:-1]
         )
-        self._at_pose, self._at_knot, (self._at_scene, self._at_mount) = (
+        self._at_pose, self._at_knot, (self._at_scene, self._at_mount, self._at_trend) = (
             poses.reshape(-1, 3),
             knots.reshape(-1, 2),
             rest,
@@ -138,7 +144,11 @@ class Adjustment:
 
     def _track_priors(self, rows: _Rows) -> Array:
         """Add what is assumed of the tracks. Returns the track of each equation."""
-        rows.add([(self._at_scale, 1), (self._at_class[self._labels], -1)], 0, self._scale_stds)
+        rows.add(
+            [(self._at_scale, 1), (self._at_class[self._labels], -1), (self._at_trend, -self._far)],
+            0,
+            np.where(self._moves, _MOVER_SCALE_STD, self._scale_stds),
+        )
         tracks, at = self._knot_tracks, self._at_knot
         inner = np.flatnonzero(tracks[2:] == tracks[:-2])
         steps_s = self._steps_s[tracks[inner]]
@@ -150,6 +160,7 @@ class Adjustment:
         stops, stds, held, at = self._path.stops, self._path.stds, self._path.held, self._at_pose
         rows.add([(self._at_class, 1), (self._at_scene, -1)], 0, CLASS_SCALE_STD)
         rows.add([(self._at_scene, 1)], 0, SCENE_SCALE_STD)
+        rows.add([(self._at_trend, 1)], 0, _TREND_STD)
         rows.add([(self._at_stop_scale, 1)], 0, stops["scale_std"])
         rows.add([(self._at_mount, 1)], 0, _MOUNT_STD_RAD)
         if stds is not None:
@@ -199,9 +210,10 @@ class Adjustment:
         prior, targets = priors.system()
         free = np.concatenate([self._at_knot.ravel(), self._at_scale]) if tracks_only else np.arange(self._count)
         poses, knots = self._at_pose[sightings["stop"]], self._at_knot[self._knots]
+        shares = weights[:, None] * FRESH_SHARES
         for step in range(steps):
             errors, jacobians = errors_of(sightings, self._fit(values))
-            stds = sightings["stds"] / np.sqrt(weights[:, None] * trust_in(errors / sightings["stds"], step > 0))
+            stds = sightings["stds"] / np.sqrt(shares * trust_in(errors / sightings["stds"], step > 0))
             seen, bearing, distance = _Rows(self._count), np.array([1, 0]), np.array([0, 1])
             terms = [(poses[:, axis, None], -jacobians[..., axis]) for axis in range(2)]
             terms += [
@@ -219,7 +231,7 @@ class Adjustment:
             values[free] += cg(normal, matrix.T @ lacks, maxiter=6, M=LinearOperator(normal.shape, factors.solve))[0]
         fit = self._fit(values)
         misfits = np.square(errors_of(sightings, fit)[0] / sightings["stds"])
-        costs = sums(sightings["track"], weights * (TAIL + 1) / 2 * np.log1p(misfits / TAIL).sum(-1))
+        costs = sums(sightings["track"], (TAIL + 1) / 2 * (shares * np.log1p(misfits / TAIL)).sum(-1))
         costs += sums(owners, np.square(targets - prior @ values)[: len(owners)] / 2)
         return (replace(fit, class_scales=start.class_scales) if tracks_only else fit), costs
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from panoomni.io.maps import MapObject, Stop
 from panoomni.tracking.reports import REPORT
-from panoomni.tracking.sightings import Array, blank
+from panoomni.tracking.sightings import Array, blank, rescored
 from panoomni.tracking.things import Thing, merge_revisits
 
 _TRAIL_S = 0.4
@@ -82,13 +82,14 @@ class Atlas:
         """The entries of those that were noted, given the name of each label."""
         for number, spans in sorted(self._seen.items()):
             row, thing = self._rows[number - 1], self._things[number - 1]
+            std_m = math.sqrt(np.linalg.eigvalsh(thing.covariance)[-1])
             yield MapObject(
                 number,
                 names[row["label"]],
                 tuple(row["box"].round(4).tolist()),
-                round(thing.score, 4),
+                round(float(rescored(np.array([thing.score]), np.array([std_m]))[0]), 4),
                 bool(row["has_front"]),
-                round(math.sqrt(np.linalg.eigvalsh(thing.covariance)[-1]), 3),
+                round(std_m, 3),
                 tuple((first, last) for first, last in spans),
                 int(row["stop"]) if thing.moves else thing.best_view[1],
                 velocity_m_s=tuple(row["velocity_m_s"].round(3).tolist()) if thing.moves else None,

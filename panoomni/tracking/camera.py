@@ -48,7 +48,7 @@ class Camera:
             odds = tracks.odds(sightings, poses, pose_stds).max(-2).clip(0)
             misfits = np.square((poses - expected)[:, :2] / stds[:2]).sum(-1)
             by_image = np.isclose(wrap(poses[:, 2] - image_heading_rad), 0)
-            turns = np.minimum(np.square(wrap(poses[:, 2] - expected[2]) / stds[2]) / 2, np.where(by_image, 2, 6))
+            turns = np.minimum(np.square(wrap(poses[:, 2] - expected[2]) / stds[2]) / 2, np.where(by_image, 1, 6))
             support = np.minimum(*((odds * sightings["score"]).max(axis, initial=0).sum(-1) for axis in (-1, -2)))
             return support - misfits / 2 - turns + _IMAGE_TURN_ODDS * by_image
 

@@ -9,14 +9,14 @@ from panoomni.geometry.pose import Pose
 from panoomni.io.results import Objects
 from panoomni.tracking.camera import Camera
 from panoomni.tracking.image_motion import ImageMotion
-from panoomni.tracking.reports import REPORT, as_objects, fading, headings_of, support
+from panoomni.tracking.reports import REPORT, as_objects, fading, headings_of, scale_covariances, support
 from panoomni.tracking.sightings import STOP, Array, blank, sightings_of, voted_headings
 from panoomni.tracking.tracks import Tracks
 
 _POSE_STDS = np.array([0.3, 0.3, math.radians(2)])
 _SCALE_STD, _ESTIMATED_SCALE_STD = 0.015, 0.07  # in a room, every length rests on the camera's estimated height
 _TOUR_STEP_S = 0.5  # between photos, which have no clock: it only sets how long a track is remembered
-_BRIDGED_S = 0.5
+_BRIDGED_S = 0.8
 
 
 class Follower:
@@ -69,10 +69,13 @@ class Follower:
         """`objects`, which `take` had last, with the tracks as they now stand in place of its own boxes."""
         rows, pose = self._tracks.rows, self._camera.state[:3]
         (states, covariances), reports = self._tracks.estimates(), blank(len(rows), REPORT)
+        # With no known scale, bearings add little to a range, so each is given as it seems.
+        states[:, :2] = pose[:2] + (states[:, :2] - pose[:2]) * np.exp(states[:, 4:])
         for name in ("id", "label", "has_front"):
             reports[name] = rows[name]
         reports["score"] = rows["score"] * support(rows["hits"], self._count) * fading(rows["unseen_s"], _BRIDGED_S * 3)
-        reports["is_bridged"], reports["covariance"] = rows["missed"] > 0, covariances[:, :2, :2]
+        reports["is_bridged"] = rows["missed"] > 0
+        reports["covariance"] = covariances[:, :2, :2] + scale_covariances(states[:, :2] - pose[:2])
         reports["velocity_m_s"] = states[:, 2:4] * (rows["shares"][:, 1:] > 0.5)
         yaws_rad = headings_of(reports["velocity_m_s"], voted_headings(rows["votes"]))
         reports["box"] = np.column_stack([states[:, :2], rows["z_m"], rows["sizes_m"], yaws_rad])

@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from panoomni.tracking.adjustment import sums
-from panoomni.tracking.reports import REPORT, fading, headings_of
+from panoomni.tracking.reports import REPORT, fading, headings_of, scale_covariances
 from panoomni.tracking.sightings import OWN_SCALE_STD, Array, blank, turned, voted_headings
 from panoomni.tracking.smoothing import Stretch
 from panoomni.tracking.things import Thing
 
-_NEARBY_S = 0.4
+_NEARBY_S, _NEARBY_STOPS, _FAR_S, _NEARBY_M = 0.4, 2, 1.5, 1.0
+_BEST_POWER = 0.3
 # By whether it moves: how long an unseen track keeps its score, between two sightings and beyond the last.
 _BETWEEN_S, _BEYOND_S = np.array([6.0, 2.0]), np.array([1.5, 0.4])
 _LEAST_SHARE = 0.15
@@ -37,14 +39,16 @@ def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
     """The `REPORT`s of all tracks at all stops, and each track's score (T,). A report's score is a share of that."""
     rows, times_s, (places_m, velocities_m_s, gaps_s) = stretch.sightings, stretch.path.stops["time_s"], stretch.courses
     seen, heights_m = np.zeros((2, *gaps_s.shape))
-    seen[rows["track"], rows["stop"]] = rows["score"] + 1e-6
+    seen[rows["track"], rows["stop"]] = rows["presence"] + 1e-6
     heights_m[rows["track"], rows["stop"]] = rows["box"][:, 2] * stretch.true_to_seen
     # A miss counts as a score of 0, so that what only flickers up scores little. A tour's photos may lie far apart.
-    apart_s = abs(times_s[:, None] - times_s)
-    nearby = np.eye(len(times_s)) if is_tour else np.exp(-np.square(apart_s / _NEARBY_S) / 2)
+    apart_s, apart_m = abs(times_s[:, None] - times_s), cdist(*[stretch.fit.poses[:, :2]] * 2)
+    step_s = np.ptp(times_s) / len(times_s)
+    apart = apart_m / _NEARBY_M if is_tour else apart_s / np.clip(_NEARBY_STOPS * step_s, _NEARBY_S, _FAR_S)
+    nearby = np.exp(-np.square(apart) / 2)
     local = seen @ nearby / nearby.sum(0)
     scores, moves = local.max(1), stretch.moves[:, None]
-    scores = scores * (seen.max(1) / scores) ** 0.3
+    scores = scores * (seen.max(1) / scores) ** _BEST_POWER
 
     within = (np.cumsum(seen, 1) > 0) & (np.cumsum(seen[:, ::-1], 1)[:, ::-1] > 0)
     shares = fading(gaps_s, np.where(within, _BETWEEN_S[1 * moves], _BEYOND_S[1 * moves]))
@@ -62,6 +66,8 @@ def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
     reports["box"][:, 6] = headings_of(velocities_m_s[at], voted_headings(stretch.votes)[tracks])
     still = _still_covariances(stretch)[tracks]
     reports["covariance"] = np.where(moves[tracks, None], _moving_covariances(stretch)[at], still)
+    if stretch.path.stds is None:
+        reports["covariance"] += scale_covariances(places_m[at] - stretch.fit.poses[stops, :2])
     return reports, scores
 
 

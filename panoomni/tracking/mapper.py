@@ -16,6 +16,7 @@ from panoomni.tracking.adjustment import Path, sums
 from panoomni.tracking.atlas import Atlas
 from panoomni.tracking.follower import Follower
 from panoomni.tracking.hindsight import reports_of, things_of
+from panoomni.tracking.odometer import Ground
 from panoomni.tracking.pose_check import pose_noise
 from panoomni.tracking.reports import REPORT, as_objects
 from panoomni.tracking.sightings import Array, blank, turned, wrap
@@ -37,7 +38,7 @@ class Mapper:
     def __init__(self, score_thr: float, check: Callable[[Array, Array], None] | None = None) -> None:
         self._score_thr, self._check, self._follower = score_thr, check, Follower()
         self._has_poses = self._is_tour = False
-        self._frames: list[tuple[Array, Array]] = []  # from the stop `_first` on
+        self._frames: list[tuple[Array, Array, Ground | None]] = []  # from the stop `_first` on
         self._first = self._done = self._located = 0
         self._things, self._keys = dict[int, Thing](), itertools.count(1)
         self._overlap: dict[int, Array] = {}  # by stop, the key that each sighting had in the last stretch
@@ -61,12 +62,13 @@ class Mapper:
             Nothing.
         """
         self._has_poses, self._is_tour = isinstance(pose, Pose), time_s is None
-        self._frames.append(self._follower.take(objects, time_s, pose))
+        ground = None if isinstance(pose, Pose) or objects.camera_height_estimated else Ground.of(pose, objects.camera)
+        self._frames.append((*self._follower.take(objects, time_s, pose), ground))
         if self._first + len(self._frames) == self._done + _STRETCH + _MARGIN:
             self._settle(self._done + _STRETCH)
 
     def _path(self) -> Path:
-        stops = np.concatenate([stop for stop, _ in self._frames])
+        stops = np.concatenate([stop for stop, *_ in self._frames])
         poses, held = stops["pose"], self._done - self._first
         poses[:, 2] = np.unwrap(poses[:, 2])
         if self._has_poses:
@@ -80,18 +82,19 @@ class Mapper:
     def _settle(self, end: int) -> None:
         """Smooth the frames in hand, and keep the result as far as the stop `end`."""
         path, core = self._path(), slice(self._done - self._first, end - self._first)
-        sightings = np.concatenate([rows for _, rows in self._frames])
+        sightings = np.concatenate([rows for _, rows, _ in self._frames])
         sightings["stop"] -= self._first
         if self._has_poses and self._check:
             self._check(path.stops, sightings)
         poses, reports = path.stops["pose"], blank(0, REPORT)
         located, overlap = path.stops["is_still"], {}
         if len(sightings):
-            stretch = smooth(path, sightings)
+            stretch = smooth(path, sightings, [ground for *_, ground in self._frames])
             poses, keys = stretch.fit.poses, self._link(stretch)
             reports, scores = reports_of(stretch, self._is_tour)
             reports = reports[(reports["stop"] >= core.start) & (reports["stop"] < core.stop)]
             for track, thing in things_of(stretch, scores, self._first):
+                thing.seen &= (1 << end) - (1 << self._done)  # the margins are other stretches' to judge
                 if self._things.setdefault(keys[track], thing) is not thing:
                     self._things[keys[track]].absorb(thing)
             reports["id"], rows = keys[reports["id"]], stretch.sightings[np.argsort(stretch.origins)]
@@ -106,8 +109,9 @@ class Mapper:
         self._located += int(located[core].sum())
         first = max(end - _MARGIN, self._first)
         self._frames, self._first, self._done, self._overlap = self._frames[first - self._first :], first, end, overlap
+        open_keys = {key for keys in overlap.values() for key in keys}
         self._things = {
-            key: one for key, one in self._things.items() if one.score >= self._score_thr or one.seen >> first
+            key: one for key, one in self._things.items() if one.score >= self._score_thr or key in open_keys
         }
 
     def _link(self, stretch: Stretch) -> Array:

@@ -17,9 +17,10 @@ _LEAST_STDS, _TOUR_STDS = np.array([0.02, 0.02, 0.004]), np.array([0.03, 0.03, 0
 _SMOOTH_S = 0.35  # over longer steps, real motion cannot be told from jitter
 _APART_S, _PAIRS, _BEST, _SURE_SCORE = 1.0, 40, 10, 0.4
 _RANGE_STD, _TURN_STD_RAD = 0.1, 0.04
-_BETTER, _LEAST_GAIN = 1.5, 12.0  # by which a mistake must explain more sightings: as a ratio, and in number
-_AS_GOOD = 0.9
-_LEAST_SHARE, _ENOUGH = 0.12, 60
+# A mistake is taken to be real if undoing it explains this many times more sightings than it spoils, and so many more.
+_BETTER, _LEAST_GAIN = 3.0, 8.0
+_AS_GOOD = 0.85
+_LEAST_SHARE, _ENOUGH = 0.2, 60
 _UNITS = {1000: "kilometres", 0.3048: "feet", 0.0254: "inches", 0.01: "centimetres", 0.001: "millimetres"}
 
 
@@ -55,7 +56,8 @@ class _Repair:
             scale = self.scale * given_scale
             unit = next((one for one in _UNITS if abs(math.log(one / scale)) < 0.2), None)
             cause = f"seem to be in {_UNITS[unit]}" if unit else "are not in metres, as a single camera's SLAM is not"
-            return f"their positions {cause}. Give --pose-scale {unit or float(f'{scale:.2g}'):g}"
+            other = ", or check --camera-height" * (abs(math.log(self.scale)) < 1)
+            return f"their positions {cause}. Give --pose-scale {unit or float(f'{scale:.2g}'):g}{other}"
         if (self.y_sign, self.factor, self.turn_deg) == (1, -1, 90):
             return "their headings seem to be a compass's, clockwise from y. Use 90 minus each"
         faults = [
@@ -96,6 +98,7 @@ class PoseCheck:
 
     def __init__(self, name: str, scale: float = 1.0) -> None:
         self._name, self._scale, self._explained, self._count = name, scale, np.zeros(len(_REPAIRS)), 0
+        self._merits = np.zeros(len(_REPAIRS))
 
     def _gather(self, stops: Array, sightings: Array) -> None:
         sure = sightings[sightings["score"] >= _SURE_SCORE]
@@ -112,23 +115,28 @@ class PoseCheck:
         (before, after), self._count = sure[np.transpose(pairs)], self._count + len(owners)
         rays_m, noise = before["box"][:, :2], diagonal(after["stds"] ** 2 + [_TURN_STD_RAD**2, 0])
         causes_m = np.stack([_RANGE_STD * rays_m, before["stds"][:, :1] * turned(rays_m, math.pi / 2)], -1)
+        explained = np.zeros((len(_REPAIRS), len(owners)))
         for index, repair in enumerate(_REPAIRS):
             first, second = repair(stops)[[before["stop"], after["stop"]]]
             views, jacobians = views_of(rays_m + turned(first[:, :2] - second[:, :2], -first[:, 2]))
             views[:, 0] += first[:, 2] - second[:, 2]
             spreads = jacobians @ causes_m
             odds = log_odds(view_errors(after["view"], views), noise + spreads @ spreads.swapaxes(1, 2))
-            self._explained[index] += (np.maximum.reduceat(odds, owners) / 4).clip(0, 1).sum()
+            explained[index] = (np.maximum.reduceat(odds, owners) / 4).clip(0, 1)
+        self._explained += explained.sum(-1)
+        gains = explained - explained[0]
+        self._merits += np.where(gains > 0, gains, _BETTER * gains).sum(-1)
 
     def __call__(self, stops: Array, sightings: Array) -> None:
         """Add the evidence of S `STOP`s and their `SIGHTING`s, in order of stop and then of score."""
         self._gather(stops, sightings)
-        given, in_step, best = *self._explained[:2], self._explained.max()
-        repair = _REPAIRS[int((self._explained >= _AS_GOOD * best).argmax())]
-        if repair.scale not in (0, 1):
-            repair = _REPAIRS[int(self._explained.argmax())]
         # Traffic that keeps pace with the camera looks as if the camera stood still, and proves nothing.
-        if best > _BETTER * max(given, in_step) and best > given + _LEAST_GAIN:
+        is_real = (self._merits > _LEAST_GAIN) & (self._explained > self._explained[1] + _LEAST_GAIN)
+        given, gains = self._explained[0], (self._explained - self._explained[0]) * is_real
+        if is_real.any():
+            index = int((gains >= _AS_GOOD * gains.max()).argmax())
+            index = index if _REPAIRS[index].scale == 1 else int(gains.argmax())
+            repair, best = _REPAIRS[index], self._explained[index]
             raise PanoOmniError(
                 f"The poses in {self._name} do not fit the images: {repair.cause(self._scale)}. They account for "
                 f"{given / self._count:.0%} of the objects as they are, and would for {best / self._count:.0%}. "

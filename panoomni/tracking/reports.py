@@ -8,7 +8,7 @@ import torch
 
 from panoomni.geometry.structures import Detections
 from panoomni.io.results import Objects
-from panoomni.tracking.sightings import Array, turned, wrap
+from panoomni.tracking.sightings import Array, rescored, turned, wrap
 
 # `box` is in the world, but for its z, which is from that stop's camera. `covariance` is of its x and y.
 REPORT = np.dtype(
@@ -17,7 +17,7 @@ REPORT = np.dtype(
         ("box", float, 7), ("velocity_m_s", float, 2), ("covariance", float, (2, 2)),
     ]
 )  # fmt: skip
-_HEADING_SPEED_M_S = 0.8
+_HEADING_SPEED_M_S, _PATH_SCALE_STD = 0.8, 0.06
 
 
 def support(hits: Array, chances: int) -> Array:
@@ -31,6 +31,11 @@ def fading(unseen_s: Array, memory_s: float | Array) -> Array:
     return np.exp(-unseen_s / memory_s)
 
 
+def scale_covariances(offsets_m: Array) -> Array:
+    """What (N, 2, 2) a path of unknown scale adds to the covariance of places at these offsets (N, 2)."""
+    return _PATH_SCALE_STD**2 * offsets_m[:, None] * offsets_m[..., None]
+
+
 def headings_of(velocities_m_s: Array, seen_rad: Array) -> Array:
     """Headings (N,): the direction of travel (N, 2) of what moves briskly, and otherwise those that were seen."""
     brisk = np.linalg.norm(velocities_m_s, axis=-1) > _HEADING_SPEED_M_S
@@ -39,12 +44,13 @@ def headings_of(velocities_m_s: Array, seen_rad: Array) -> Array:
 
 def as_objects(reports: Array, pose: Array, frame: Objects, names: Sequence[str], score_thr: float) -> Objects:
     """`frame` with those of the `REPORT`s that score enough as its boxes, seen from a pose (3,) of x, y and heading."""
-    reports = reports[reports["score"] >= score_thr]
-    reports = reports[np.argsort(-reports["score"], kind="stable")]
-    boxes, offsets_m = reports["box"].copy(), reports["box"][:, :2] - pose[:2]
-    boxes[:, :2], boxes[:, 6] = turned(offsets_m, -pose[2]), wrap(boxes[:, 6] - pose[2])
+    reports, offsets_m = reports.copy(), reports["box"][:, :2] - pose[:2]
     rays = offsets_m / np.maximum(np.linalg.norm(offsets_m, axis=-1, keepdims=True), 1e-6)
     stds_m = np.sqrt(np.einsum("ni,nij,nj->n", rays, reports["covariance"], rays))
+    reports["score"] = rescored(reports["score"], stds_m)
+    best = np.argsort(-reports["score"], kind="stable")[: (reports["score"] >= score_thr).sum()]
+    reports, offsets_m, stds_m, boxes = reports[best], offsets_m[best], stds_m[best], reports["box"][best]
+    boxes[:, :2], boxes[:, 6] = turned(offsets_m, -pose[2]), wrap(boxes[:, 6] - pose[2])
     if frame.room_layout is not None:  # what is not seen, and lies beyond the floor in view, is in another room
         walls_m = frame.room_layout.distances_m(torch.from_numpy(np.arctan2(boxes[:, 1], boxes[:, 0]))).numpy()
         shown = ~reports["is_bridged"] | (np.hypot(*offsets_m.T) < walls_m)

@@ -5,16 +5,19 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import erf, expit, logit
 
 from panoomni.io.results import Objects
+from panoomni.metrics.nuscenes import DISTANCES_M
 
 Array = NDArray[Any]
 
 # `box` is in the panorama frame. `view` is its bearing and log range, and `stds` their noise from one view to the next.
+# `presence` is what its score would be if its range were sure.
 SIGHTING = np.dtype(
     [
         ("stop", int), ("track", int), ("label", int), ("has_front", bool), ("usual_speed_m_s", float),
-        ("score", float), ("box", float, 7), ("view", float, 2), ("stds", float, 2),
+        ("score", float), ("presence", float), ("box", float, 7), ("view", float, 2), ("stds", float, 2),
     ]
 )  # fmt: skip
 # `pose` is x, y and heading, and `correction` what the objects added to one that was given. `scale_std` is of a log
@@ -28,13 +31,16 @@ STOP = np.dtype(
 
 # An object of unusual size seems too near or too far in every frame, by this standard deviation of log range.
 OWN_SCALE_STD = 0.06
-_USUAL_RANGE_STD, _LEAST_RANGE_STD, _NOISE_SHARE = 0.08, 0.04, 1.0
+_USUAL_RANGE_STD, _LEAST_RANGE_STD, _NOISE_SHARE = 0.08, 0.04, 0.8
 _BEARING_STD_RAD, _CENTRE_STD_SHARE = 0.003, 0.05  # the share is of the object's diagonal
 # A weak box is often of a half-hidden object. At a score of 0 its noise is greater by a factor, and it seems too far.
 _DOUBT, _WEAK_SCALE_STD, _WEAK_LOG_RANGE = 3.0, 0.3, 0.05
 TAIL = 4.0  # the degrees of freedom of the errors' Student distribution
 _NEW_OBJECTS = 0.15  # in each frame, for each radian and each unit of log range
-_OTHER_CLASS, _SIZE_STD = 2.5, 0.25
+_OTHER_CLASS, _SIZE_STD = 2.0, 0.25
+_TWIN_SHARE, _RANGE_POWER = 0.25, 1.5
+# A range's error lasts some seconds, and a bearing's less long. So a new view tells only this much of them.
+FRESH_SHARES = np.array([1.0, 0.3])
 
 _FURNITURE = "bed chair sofa table desk dresser cabinet fridge sink lamp bathtub toilet tv".split()  # noqa: SIM905
 _USUAL_SPEEDS_M_S = {
@@ -114,6 +120,20 @@ def scale_stds(scores: Array) -> Array:
     return OWN_SCALE_STD + _WEAK_SCALE_STD * (1 - scores) ** 2
 
 
+def rescored(scores: Array, range_stds_m: Array, sign: int = 1) -> Array:
+    """Scores (N,) lowered for doubt of the range, as the detector lowers its own. With `sign` -1 that is undone."""
+    near_enough = erf(np.array(DISTANCES_M) / (math.sqrt(2) * range_stds_m[:, None] + 1e-9)).mean(-1)
+    return expit(logit(scores) + sign * _RANGE_POWER * np.log(near_enough))
+
+
+def _twins(rows: Array) -> Array:
+    """Which (N,) are a better box under another name, such as a van that is both a car and a lorry."""
+    extents = rows["box"][:, [5, 2]] * np.exp(-rows["view"][:, 1:])  # in the image
+    gaps = np.stack([wrap(rows["view"][:, None, 0] - rows["view"][:, 0]), *(one[:, None] - one for one in extents.T)])
+    is_twin = (abs(gaps) < _TWIN_SHARE * extents[:, 0]).all(0) & (rows["label"][:, None] != rows["label"])
+    return np.triu(is_twin, 1).any(0)
+
+
 def sightings_of(objects: Objects, stop: int, labels: dict[str, int]) -> Array:
     """One frame's predictions as `SIGHTING`s. `labels` numbers the class names, and gains those that are new."""
     found, names = objects.found, [objects.classes[label] for label in objects.found.labels.tolist()]
@@ -127,6 +147,7 @@ def sightings_of(objects: Objects, stop: int, labels: dict[str, int]) -> Array:
     rows["view"][:, 1] -= _WEAK_LOG_RANGE * (1 - rows["score"]) ** 2
     centre_stds = _CENTRE_STD_SHARE * np.hypot(*rows["box"][:, 3:5].T) / ranges_m * doubt
     range_stds = _USUAL_RANGE_STD if found.range_stds_m is None else found.range_stds_m.numpy() / ranges_m
+    rows["presence"] = rescored(rows["score"], range_stds * ranges_m, -1)
     range_stds = np.maximum(_NOISE_SHARE * range_stds, _LEAST_RANGE_STD)
     rows["stds"] = np.stack([np.hypot(_BEARING_STD_RAD, centre_stds), np.hypot(range_stds, centre_stds)], -1)
-    return rows
+    return rows[~_twins(rows)]

@@ -1,5 +1,6 @@
 """One stretch of a path with hindsight: its tracks are fitted, split, joined and fitted again."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -7,7 +8,9 @@ from itertools import pairwise
 import numpy as np
 
 from panoomni.tracking.adjustment import CLASS_SCALE_STD, Adjustment, Fit, Path, errors_of, novelties, sums, trust_in
+from panoomni.tracking.odometer import Ground, true_scales
 from panoomni.tracking.sightings import (
+    FRESH_SHARES,
     OWN_SCALE_STD,
     Array,
     diagonal,
@@ -19,9 +22,11 @@ from panoomni.tracking.sightings import (
 )
 from panoomni.tracking.tracks import accelerations_m_s2, best_pairs
 
-_ROUNDS = 3
+_ROUNDS = 4
+_LEAST_ALONG, _SURE_MOTION, _MOVER_ODDS, WHEELED_M_S = 0.4, 4.0, 2.0, 5
+_MEASURED_STDS = np.array([0.15, 0.15, 0.01])
 _ODDS_A_VIEW = 0.3  # a moving object's freedom gains this much from noise alone
-_SURE_POWER = 4
+_SURE_POWER, _NEAR_POWER = 4, 2
 _MOTION_ODDS, _LEAST_TRAVEL = 6.0, 0.5  # the travel is a share of its size
 _OTHER_CLASS_NOISE = np.array([1.0, 4.0])  # a car that is taken for a lorry is put much too far
 LONGEST_GAP_S = 2.5  # in which a moving object is followed unseen
@@ -87,7 +92,7 @@ class Stretch:
         """(T, 3, 3) of each track's x, y and scale, if it is still."""
         errors, by_place = errors_of(self.sightings, self.fit)
         jacobians, stds = _with_scale(by_place), self.sightings["stds"]
-        weights = self.weights[:, None] * trust_in(errors / stds) / stds**2
+        weights = self.weights[:, None] * FRESH_SHARES * trust_in(errors / stds) / stds**2
         information = sums(self.sightings["track"], jacobians.swapaxes(1, 2) @ (weights[..., None] * jacobians))
         return np.linalg.inv(information + np.diag([1e-6, 1e-6, 1 / (OWN_SCALE_STD**2 + CLASS_SCALE_STD**2)]))
 
@@ -143,10 +148,14 @@ def _fitted(path: Path, sightings: Array, tracks: Array, start: Fit) -> Stretch:
     )
     travels_m = np.maximum.reduceat(moving.places_m, firsts) - np.minimum.reduceat(moving.places_m, firsts)
     sizes_m = sums(rows["track"], rows["box"][:, 3:6].max(-1)) / hits
-    moves = (
-        may_move
-        & (still_costs - costs > _MOTION_ODDS + _ODDS_A_VIEW * sums(rows["track"], weights))
-        & (np.hypot(*travels_m.T) > _LEAST_TRAVEL * sizes_m)
+    moves = may_move & (still_costs - costs > _MOTION_ODDS + _ODDS_A_VIEW * sums(rows["track"], weights))
+    moves &= np.hypot(*travels_m.T) > _LEAST_TRAVEL * sizes_m
+    # Wheels do not roll sideways. Such a track has hopped along a row of standing vehicles.
+    steps = np.diff(moving.places_m, axis=0, prepend=0) @ [1, 1j] * (np.diff(rows["track"], prepend=-1) == 0)
+    along = (steps**2 * heading_votes(rows, start.poses[rows["stop"], 2])[:, 1].conj()).real / (abs(steps) + 1e-9)
+    is_sideways = sums(rows["track"], (along - _LEAST_ALONG * abs(steps)) * rows["score"]) < 0
+    moves &= (
+        ~is_sideways | (still_costs - costs > _SURE_MOTION * hits) | (rows["usual_speed_m_s"][firsts] < WHEELED_M_S)
     )
 
     places_m = np.where(moves[rows["track"], None], moving.places_m, still.places_m)
@@ -158,9 +167,10 @@ def _fitted(path: Path, sightings: Array, tracks: Array, start: Fit) -> Stretch:
 
 
 def _rescaled(stretch: Stretch) -> Stretch:
-    """Without poses only the predictions give the scale. It is taken from the sure ones, as the rest seem too far."""
+    """Without poses only the predictions give the scale. The sure and near ones are least often biased."""
     fit, rows, moves = stretch.fit, stretch.sightings, stretch.moves
     weights = stretch.weights * rows["score"] ** _SURE_POWER / rows["stds"][:, 1] ** 2 * ~moves[rows["track"]]
+    weights *= np.exp(-_NEAR_POWER * rows["view"][:, 1])
     order = np.argsort(stretch.true_to_seen)
     growth = 1 / stretch.true_to_seen[order[np.searchsorted(weights[order].cumsum(), weights.sum() / 2)]]
     if not weights.any():
@@ -189,7 +199,12 @@ def _regrouped(stretch: Stretch, sightings: Array) -> Array:
         odds = log_odds(view_errors(seen["view"], views[:, None]), spreads[:, None] + diagonal(1.3 * seen["stds"] ** 2))
         odds -= unlikeness(stretch.labels[near], stretch.sizes_m[near] * np.exp(fit.scales[near, None]), seen)
         np.add.at(kinship, (near[:, None], before[own]), odds.clip(-4) + 4)
-        rows, columns = best_pairs(odds - 2 / hits[near, None] - 0.7 * np.log1p(gaps_s[near, stop, None]))
+        rows, columns = best_pairs(
+            odds
+            - _MOVER_ODDS * stretch.moves[near, None]
+            - 2 / hits[near, None]
+            - 0.7 * np.log1p(gaps_s[near, stop, None])
+        )
         tracks[own][columns] = near[rows]
     kinship, hosts = kinship / hits - 4, np.arange(2 * count)
     present = np.zeros((2 * count, len(fit.poses)), bool)
@@ -200,18 +215,38 @@ def _regrouped(stretch: Stretch, sightings: Array) -> Array:
             if host != guest and hosts[host] == host and is_apart:
                 hosts[hosts == guest], present[host] = host, present[host] | present[guest]
                 break
-    # A track has one sighting at a stop, and the best comes first.
-    tracks = hosts[tracks]
-    firsts = np.unique(tracks * len(fit.poses) + sightings["stop"], return_index=True)[1]
-    return np.where(np.isin(np.arange(len(tracks)), firsts), tracks, 2 * count + np.arange(len(tracks)))
+    return _one_a_stop(hosts[tracks], sightings)
 
 
-def smooth(path: Path, sightings: Array) -> Stretch:
-    """Fit one or more `SIGHTING`s, in order of stop, starting from the tracks that they were followed in."""
-    stretch = _fitted(
-        path, sightings, sightings["track"], Fit.as_seen(path.stops["pose"] + path.stops["correction"], sightings)
-    )
-    for _ in range(_ROUNDS - 1):
+def _one_a_stop(tracks: Array, sightings: Array) -> Array:
+    """`tracks` (N,), in which each keeps only its best sighting of a stop. That comes first."""
+    firsts = np.unique(tracks * (sightings["stop"][-1] + 1) + sightings["stop"], return_index=True)[1]
+    return np.where(np.isin(np.arange(len(tracks)), firsts), tracks, tracks.max() + 1 + np.arange(len(tracks)))
+
+
+def _measured(stretch: Stretch, grounds: Sequence[Ground | None]) -> Stretch:
+    """If the ground tells the true length of an estimated path, that then serves as if it had been given."""
+    path, poses = stretch.path, stretch.fit.poses.copy()
+    if (scales := true_scales(grounds, poses, path.stops["time_s"])) is None:
+        return stretch
+    places_m = np.cumsum(np.diff(poses[:, :2], axis=0, prepend=poses[:1, :2]) * scales[:, None], 0)
+    poses[:, :2] = places_m + poses[path.held, :2] - places_m[path.held]
+    stops = path.stops.copy()
+    stops["pose"] = poses
+    return replace(stretch, path=Path(stops, _MEASURED_STDS, path.held), fit=replace(stretch.fit, poses=poses))
+
+
+def smooth(path: Path, sightings: Array, grounds: Sequence[Ground | None]) -> Stretch:
+    """Fit one or more `SIGHTING`s, in order of stop, starting from the tracks that they were followed in.
+
+    `grounds` has an entry for each stop, and is used if the path was estimated.
+    """
+    start = Fit.as_seen(path.stops["pose"] + path.stops["correction"], sightings)
+    stretch = _fitted(path, sightings, sightings["track"], start)
+    for index in range(1, _ROUNDS):
+        tracks = _regrouped(stretch, sightings)
+        if index == _ROUNDS // 2 and path.stds is None:
+            stretch = _measured(stretch, grounds)
         start = replace(stretch.fit, places_m=Fit.as_seen(stretch.fit.poses, sightings).places_m)
-        stretch = _fitted(path, sightings, _regrouped(stretch, sightings), start)
+        stretch = _fitted(stretch.path, sightings, tracks, start)
     return stretch

@@ -13,7 +13,7 @@ from panoomni.tracking.sightings import Array, voted_headings
 from panoomni.tracking.smoothing import TOGETHER_SHARE
 
 _SAME_PLACE, _SHIFT_SHARE = 9.0, 0.12  # a squared misfit, and a share of the object's diagonal
-_SAME_SPACE_IOU, _OTHER_CLASS_IOU = 0.3, 0.4
+_WITHIN_SHARE, _OTHER_CLASS_IOU = 0.4, 0.4  # the share is of the smaller box
 
 
 @dataclass(slots=True)
@@ -75,8 +75,9 @@ def _are_one(host: Thing, guest: Thing, boxes: Array) -> bool:
             return True
     if math.hypot(*offset_m) > boxes[:, 3:5].max() / 2:
         return False
-    overlap = rotated_iou_3d(*torch.from_numpy(boxes - [*boxes[0, :2], 0, 0, 0, 0, 0]).split(1))
-    return float(overlap) > (_SAME_SPACE_IOU if is_alike else _OTHER_CLASS_IOU)
+    iou = float(rotated_iou_3d(*torch.from_numpy(boxes - [*boxes[0, :2], 0, 0, 0, 0, 0]).split(1)))
+    volumes = boxes[:, 3:6].prod(-1)
+    return iou / (1 + iou) * volumes.sum() / volumes.min() > _WITHIN_SHARE if is_alike else iou > _OTHER_CLASS_IOU
 
 
 def merge_revisits(things: dict[int, Thing]) -> dict[int, int]:

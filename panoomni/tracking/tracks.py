@@ -30,10 +30,10 @@ _TRACK = np.dtype(
         ("hits", int), ("missed", int), ("unseen_s", float),
     ]
 )  # fmt: skip
-_STILL_SHARE, _SWITCHES_PER_S = 0.7, 0.05
+_STILL_SHARE, _SWITCHES_PER_S = 0.85, 0.05
 _SCALE_STD, _SCALE_DRIFT = 0.08, 0.02  # the scene's own error of scale is in it
 _WANDER = 0.04  # in a second, as a share of a still object's size: its centre seems to shift with the view
-ACCELERATION_SHARE, LEAST_ACCELERATION_M_S2 = 0.15, 0.6  # the share is of the usual speed, in a second
+ACCELERATION_SHARE, LEAST_ACCELERATION_M_S2 = 0.18, 0.6  # the share is of the usual speed, in a second
 INDEPENDENT_AFTER_S = 0.2  # frames that are closer than this repeat each other's errors
 _MEMORY_S = 1.0
 _LOST_AFTER_S, _STILL_LOST_AFTER_S, _LOST_AFTER_FRAMES, _SURE_HITS = 1.5, 10.0, 3, 3
@@ -141,15 +141,16 @@ class Tracks:
         share = np.maximum(1 / rows["hits"], -np.expm1(-rows["unseen_s"] / _MEMORY_S))[:, None]
         rows["sizes_m"] += share * (sightings["box"][:, 3:6] - rows["sizes_m"])
         rows["votes"] += share * (heading_votes(sightings, pose[2]) - rows["votes"])
-        rows["score"] += share[:, 0] * (sightings["score"] - rows["score"])
+        rows["score"] += share[:, 0] * (sightings["presence"] - rows["score"])
         rows["z_m"] += np.sqrt(share[:, 0]) * (sightings["box"][:, 2] - rows["z_m"])
         rows["lead"], rows["missed"], rows["unseen_s"] = abs(rows["lead"]), 0, 0
         return rows
 
     def _born(self, sightings: Array, pose: Array, camera_velocity_m_s: Array) -> Array:
         rows, boxes = blank(len(sightings), _TRACK), sightings["box"]
-        for name in ("label", "has_front", "usual_speed_m_s", "score"):
+        for name in ("label", "has_front", "usual_speed_m_s"):
             rows[name] = sightings[name]
+        rows["score"] = sightings["presence"]
         rows["id"], rows["hits"], rows["lead"] = [next(self._ids) for _ in rows], 1, sightings["score"]
         rows["sizes_m"], rows["z_m"], rows["votes"] = boxes[:, 3:6], boxes[:, 2], heading_votes(sightings, pose[2])
         speeds_m_s, offsets_m = sightings["usual_speed_m_s"], turned(boxes[:, :2], pose[2])
