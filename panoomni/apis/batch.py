@@ -3,8 +3,9 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Callable, Collection, Generator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Collection, Generator, Iterable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -42,6 +43,7 @@ class Batch:
         every: One in this many of a video's frames is taken.
         resume: Keep what an earlier run made from the same input with the same settings.
         trust_poses: Do not check the poses against the images.
+        search_all: Search each frame of a video, and not only about five a second.
     """
 
     detector: Detector
@@ -54,6 +56,7 @@ class Batch:
     every: int = 1
     resume: bool = False
     trust_poses: bool = False
+    search_all: bool = False
 
     def capture_of(self, path: Path, frame: int | None = None, time_s: float | None = None) -> Capture:
         """The capture of a photo, or of a video's frame."""
@@ -71,7 +74,11 @@ class Batch:
 
     def fingerprint(self, path: Path, content_digest: str | None = None) -> str:
         """A hash of an input and of all that its boxes depend on, but for the other photos of a tour."""
-        more = [self.capture, self.every, self.poses_digest] if is_video(path) else [self.capture_of(path)]
+        more = (
+            [self.capture, self.every, self.search_all, self.poses_digest]
+            if is_video(path)
+            else [self.capture_of(path)]
+        )
         return digest_of(content_digest or self.content_digest(path), *more)
 
     def would_repeat(self, path: Path, record: Mapping[str, Any]) -> bool:
@@ -91,22 +98,26 @@ class Batch:
         is_whole = all(kind in files and (record.parent / files[kind]).exists() for kind in kinds)
         return Objects.from_json(stored) if is_whole else None
 
-    def each(self, work: Callable[[Path, Path], T], inputs: Sequence[tuple[Path, Path]]) -> Generator[T, None, None]:
-        """`work` on each input's path and name, in order.
+    def each(self, work: Callable[..., T], jobs: Iterable[tuple[Any, ...]], ahead: int = 4) -> Generator[T, None, None]:
+        """`work` on each job's arguments, in order. At most `ahead` jobs are taken before their results are.
 
-        On a CPU two images go at once, on half the threads each, so that reading, geometry and drawing leave no core
-        idle.
+        On a CPU two go at once, on half the threads each, so that reading, geometry and drawing leave no core idle.
         """
-        threads, has_video = torch.get_num_threads(), any(is_video(path) for path, _ in inputs)
-        is_heavy = isinstance(self.detector.network.detector, WildDet3D)
-        if min(threads, len(inputs)) < 2 or self.detector.device.type != "cpu" or is_heavy or has_video:
-            yield from itertools.starmap(work, inputs)
+        threads, is_heavy = torch.get_num_threads(), isinstance(self.detector.network.detector, WildDet3D)
+        first_jobs = list(itertools.islice(jobs := iter(jobs), 2))
+        if min(threads, len(first_jobs)) < 2 or self.detector.device.type != "cpu" or is_heavy:
+            yield from itertools.starmap(work, itertools.chain(first_jobs, jobs))
             return
         torch.set_num_threads(threads // 2)
+        pool, running = ThreadPoolExecutor(2), deque[Future[T]]()
         try:
-            with ThreadPoolExecutor(2) as pool:
-                yield from pool.map(work, *zip(*inputs, strict=True))
+            for job in itertools.chain(first_jobs, jobs):
+                running.append(pool.submit(work, *job))
+                if len(running) >= ahead:
+                    yield running.popleft().result()
+            yield from (one.result() for one in running)
         finally:
+            pool.shutdown(cancel_futures=True)
             torch.set_num_threads(threads)
 
     def photo(self, path: Path, name: Path) -> tuple[Objects, bool]:

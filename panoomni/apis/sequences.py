@@ -3,6 +3,8 @@
 A first pass detects and follows, and can be resumed. A second writes each frame as the whole sequence shows it.
 """
 
+import itertools
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -16,16 +18,22 @@ from panoomni.apis.inference import Result
 from panoomni.apis.journal import Journal
 from panoomni.apis.map_folder import map_folder, writing_map
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.structures import Detections
+from panoomni.io.capture import Capture
 from panoomni.io.maps import MAP_FILE
 from panoomni.io.output_names import path_in_record, record_path
-from panoomni.io.photos import develop, read_photo
+from panoomni.io.photos import MAX_CIRCLE_PX, Photo, develop, read_photo
 from panoomni.io.results import Objects, json_line
 from panoomni.io.revisit import photo_of, photo_of_frame
 from panoomni.io.video import Frame, Video, write_video
 from panoomni.paths import atomic_write
+from panoomni.tracking.between import SEARCH_STEP_S
 from panoomni.tracking.mapper import Mapper
 from panoomni.tracking.pose_check import PoseCheck
 from panoomni.viz.film import FILM_WIDTH_PX, Film
+
+_Look = tuple[Frame, Photo, Objects, str | None]  # the last is the fingerprint of predictions that are new
+_GLANCE_PX, _MOST_AHEAD = 1024, 16
 
 
 @dataclass(frozen=True)
@@ -48,6 +56,54 @@ def _frames(video: Video, first: int, every: int, title: str) -> Iterator[Frame]
     return (frame for frame in frames if frame.index >= first and not frame.index % every)
 
 
+def _plan(frames: Iterator[Frame], step_s: float) -> Iterator[tuple[Frame, bool]]:
+    """Each frame, and whether it is to be searched: the first, the last, and one at least every `step_s`."""
+    searched_s = -math.inf
+    for frame, later in itertools.pairwise(itertools.chain(frames, [None])):
+        assert frame is not None
+        is_due = later is None or frame.time_s - searched_s >= step_s
+        searched_s = frame.time_s if is_due else searched_s
+        yield frame, is_due
+
+
+def _follow(
+    batch: Batch, video: Video, frames: Iterator[Frame], journal: Journal, content: str, mapper: Mapper
+) -> None:
+    """The first pass over a video, whose `content` is its digest."""
+    reading, poses, step_s = video.recognise(batch.capture), batch.poses, 0 if batch.search_all else SEARCH_STEP_S
+
+    def jobs() -> Iterator[tuple[Frame, bool, Capture, str, Objects | None]]:
+        for frame, is_due in _plan(frames, step_s):
+            capture = batch.capture_of(video.path, frame.index, frame.time_s)
+            fingerprint = digest_of(content, frame.index, is_due, capture)
+            yield frame, is_due, capture, fingerprint, journal.recall(fingerprint)
+
+    def look(frame: Frame, is_due: bool, capture: Capture, fingerprint: str, stored: Objects | None) -> _Look:
+        photo = develop(frame.load, capture, reading, MAX_CIRCLE_PX if is_due else _GLANCE_PX)
+        if stored is not None:
+            return frame, photo, stored, None
+        return frame, photo, batch.detector.sight(photo) if is_due else _unsearched(photo), fingerprint
+
+    ahead = min(4 + math.ceil(2 * step_s * video.rate / batch.every), _MOST_AHEAD)
+    with closing(batch.each(look, jobs(), ahead)) as looks:
+        for frame, photo, objects, fingerprint in looks:
+            objects = objects if fingerprint is None else journal.add(objects, fingerprint)
+            pose = (
+                poses.pose(video.path, frame.index, frame.time_s)
+                if poses and poses.has_positions
+                else photo.panorama.image
+            )
+            if objects.is_searched:
+                mapper.add(objects, frame.time_s, pose)
+            else:
+                mapper.skip(frame.time_s, pose)
+
+
+def _unsearched(photo: Photo) -> Objects:
+    about = (photo.panorama.camera, False, photo.placement)
+    return Objects(Detections.none(), (), *about, layout=photo.layout, notes=photo.notes, is_searched=False)
+
+
 def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
     """Write a video's records, its film and its map."""
     record, film = record_path(batch.out_dir, path, name), batch.out_dir / "vis" / f"{name}.mp4"
@@ -60,14 +116,7 @@ def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
     with _mapper(batch) as mapper, writing_map(mapper) as map_writer:
         with Video(path) as video:
             first = poses.check_video(path, video.count, video.rate, batch.every) if poses else 0
-            reading = video.recognise(batch.capture)
-            for frame in _frames(video, first, batch.every, name.name):
-                capture = batch.capture_of(path, frame.index, frame.time_s)
-                photo, fingerprint = develop(frame.load, capture, reading), digest_of(content, frame.index, capture)
-                if (objects := journal.recall(fingerprint)) is None:
-                    objects = journal.add(batch.detector.sight(photo), fingerprint)
-                pose = poses.pose(path, frame.index, frame.time_s) if poses and poses.has_positions else None
-                mapper.add(objects, frame.time_s, photo.panorama.image if pose is None else pose)
+            _follow(batch, video, _frames(video, first, batch.every, name.name), journal, content, mapper)
         mapper.finish()
         with (
             Video(path) as video,

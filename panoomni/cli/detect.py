@@ -44,6 +44,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--export", nargs="+", choices=["csv", *_FOLDERS], default=[], help="also write; ply and depth are of rooms")
     add("--score-thr", type=score, metavar="T", help="the least score to report (default: 0.4 for the shipped models)")
     add("--every", type=positive, default=1, metavar="N", help="of a video, take one frame in N")
+    add("--search-all", action="store_true", help="search each frame, and not five a second with tracks between")
     add("--resume", action="store_true", help="keep what an earlier run made from the same files and settings")
 
     add = parser.add_argument_group("the camera (these outrank a photo's own metadata)").add_argument
@@ -140,7 +141,7 @@ def _prepare(args: argparse.Namespace, held: ExitStack) -> tuple["Batch", list[t
     files = {**models, "mask": args.mask, "depth": args.depth}
     digests = {key: file_digest(path / MODEL_FILE if path.is_dir() else path) for key, path in files.items() if path}
     settings = digests | _changes(args) | {"score_thr": args.score_thr, "precision": detector.precision}
-    rest = (args.depth, args.every, args.resume, args.trust_poses)
+    rest = (args.depth, args.every, args.resume, args.trust_poses, args.search_all)
     return Batch(detector, capture, args.out_dir, settings, exports, poses, *rest), inputs
 
 
@@ -158,7 +159,7 @@ def _describe_sequence(title: Path | str, outcome: "Outcome") -> str:
         where = f"Frame {record['frame']}" if "frame" in record else Path(record["source"]).name
         lines = lines or [f"{where}: {note}" for note in objects.notes]
         noted += bool(objects.notes)
-        methods[objects.method] += 1
+        methods[objects.method] += objects.is_searched
     if outcome.is_kept:
         return _headline(title, names.values()) + _KEPT
     lines += [f"The records of {noted - 1} more frames have such notes."] * (noted > 1)
@@ -234,7 +235,9 @@ def _detect(args: argparse.Namespace, batch: "Batch", wanted: list[tuple[Path, P
         singles = [(path, name) for path, name in inputs if is_video(path)]
         if len(singles) < len(inputs):
             failures += _tour(batch, [(path, name) for path, name in inputs if not is_video(path)])
-    with closing(batch.each(attempt, singles)) as outcomes:
+    # A video's own frames go two at once.
+    has_video = any(is_video(path) for path, _ in singles)
+    with closing((attempt(*one) for one in singles) if has_video else batch.each(attempt, singles)) as outcomes:
         for text, failed in tqdm(
             outcomes, total=len(singles), unit="file", leave=False, disable=len(singles) <= 1 or None
         ):

@@ -47,6 +47,7 @@ class Objects:
         velocities_m_s: In a video, each object's x and y velocity over the ground.
         bridged: In a video, whether each object was missed in this frame, and has its box from other frames.
         pose: The level frame in the world of a map.
+        is_searched: False for a video's frame whose boxes all come from its neighbours.
     """
 
     found: Detections
@@ -64,6 +65,7 @@ class Objects:
     velocities_m_s: tuple[tuple[float, float], ...] | None = field(default=None, kw_only=True)
     bridged: tuple[bool, ...] | None = field(default=None, kw_only=True)
     pose: Pose | None = field(default=None, kw_only=True)
+    is_searched: bool = field(default=True, kw_only=True)
 
     @property
     def summary(self) -> str:
@@ -146,6 +148,8 @@ class Objects:
             record["velocities_m_s"] = list(map(list, self.velocities_m_s))
         if self.bridged is not None:
             record["bridged"] = list(self.bridged)
+        if not self.is_searched:
+            record["searched"] = False
         if self.pose is not None:
             record["pose"] = self.pose._asdict()
         return record if self.track_ids is None else record | {"track_ids": list(self.track_ids)}
@@ -178,6 +182,7 @@ class Objects:
             velocities_m_s=tuple(map(tuple, record["velocities_m_s"])) if "velocities_m_s" in record else None,
             bridged=tuple(record["bridged"]) if "bridged" in record else None,
             pose=Pose(**record["pose"]) if "pose" in record else None,
+            is_searched=bool(record.get("searched", True)),
         )
 
 

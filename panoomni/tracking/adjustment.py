@@ -20,7 +20,7 @@ CLASS_SCALE_STD, SCENE_SCALE_STD = 0.06, 0.1
 _TREND_STD = 0.05  # for each unit of log range: sloping ground misplaces far objects most
 _NEAR_SHARE = 0.1  # of the sightings, which that does not affect
 _MOVER_SCALE_STD = 0.01  # nothing shows a moving object's own scale, and a nearer one would seem to move more smoothly
-_MOUNT_STD_RAD = 0.05
+_MOUNT_STD_RAD, _ASKEW_RAD = 0.05, 0.025
 _HELD = 1e-4  # the standard deviation of what may not change
 _NEW_VIEW_RAD, _NEW_VIEW_S = 0.04, 1.5  # after either, the detector's error is a fresh one
 
@@ -162,7 +162,9 @@ class Adjustment:
         rows.add([(self._at_scene, 1)], 0, SCENE_SCALE_STD)
         rows.add([(self._at_trend, 1)], 0, _TREND_STD)
         rows.add([(self._at_stop_scale, 1)], 0, stops["scale_std"])
-        rows.add([(self._at_mount, 1)], 0, _MOUNT_STD_RAD)
+        # A camera may be mounted askew. A smaller angle is as likely to be the detector's bias.
+        is_askew = abs(np.mean(start.poses[:, 2] - stops["pose"][:, 2])) > _ASKEW_RAD
+        rows.add([(self._at_mount, 1)], 0, _MOUNT_STD_RAD if is_askew else _HELD)
         if stds is not None:
             rows.add([(at, 1), (self._at_mount, np.array([0, 0, -1]))], stops["pose"], stds)
             return

@@ -10,7 +10,7 @@ from panoomni.tracking.tracks import Tracks, best_pairs
 # Of x, y and heading: the standard deviations of their first rates, and of the rates' change in a second.
 _FIRST_RATES, ACCELERATIONS = np.array([8.0, 8.0, 0.5]), np.array([1.5, 1.5, 0.5])
 _TRIED_TURNS, _TRIED_SHIFTS, _SUREST = 48, 24, 14
-_IMAGE_TURN_ODDS = 2.0
+_IMAGE_TURN_ODDS = 3.0
 _SLACK_M = 0.4  # from this near, fitting finds the way
 
 

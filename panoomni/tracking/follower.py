@@ -10,7 +10,7 @@ from panoomni.io.results import Objects
 from panoomni.tracking.camera import Camera
 from panoomni.tracking.image_motion import ImageMotion
 from panoomni.tracking.reports import REPORT, as_objects, fading, headings_of, scale_covariances, support
-from panoomni.tracking.sightings import STOP, Array, blank, sightings_of, voted_headings
+from panoomni.tracking.sightings import STOP, Array, blank, sightings_of, voted_headings, wrap
 from panoomni.tracking.tracks import Tracks
 
 _POSE_STDS = np.array([0.3, 0.3, math.radians(2)])
@@ -24,12 +24,27 @@ class Follower:
 
     Attributes:
         labels: The number of each class name so far. A walk from a room to a street changes what a model's labels mean.
+        turned_rad: Without poses, the sum of the camera's turns as the images show them.
     """
 
     def __init__(self) -> None:
         self.labels = dict[str, int]()
         self._tracks, self._camera, self._images = Tracks(), Camera(), ImageMotion()
-        self._count, self._time_s = 0, 0.0
+        self._count, self._time_s, self.turned_rad, self._taken_rad = 0, 0.0, 0.0, 0.0
+
+    def glance(self, image: Tensor, time_s: float) -> bool:
+        """Take in a frame that is not searched and has no pose.
+
+        Args:
+            image: (3, H, W) its level panorama.
+            time_s: Its time.
+
+        Returns:
+            Whether the camera is at rest.
+        """
+        turn_rad, is_still = self._images.update(image, time_s)
+        self.turned_rad += turn_rad
+        return is_still
 
     def take(self, objects: Objects, time_s: float | None, pose: Pose | Tensor) -> tuple[Array, Array]:
         """Match the next frame's predictions to the tracks so far, and start a track for each that is left.
@@ -54,7 +69,8 @@ class Follower:
             camera.settle(tracks, sightings, stop["pose"][0])
             stop["correction"] = camera.state[:3] - stop["pose"]
         else:
-            turn_rad, stop["is_still"] = self._images.update(pose, time_s)
+            stop["is_still"] = self.glance(pose, time_s)
+            turn_rad, self._taken_rad = wrap(self.turned_rad - self._taken_rad), self.turned_rad
             if step_s:
                 heading_rad = camera.state[2] + turn_rad
                 camera.advance(step_s, bool(stop["is_still"][0]))

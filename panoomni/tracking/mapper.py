@@ -5,8 +5,10 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.pose import Pose
@@ -14,10 +16,11 @@ from panoomni.io.maps import ObjectMap, Stop
 from panoomni.io.results import Objects
 from panoomni.tracking.adjustment import Path, sums
 from panoomni.tracking.atlas import Atlas
+from panoomni.tracking.between import Moment, pose_between, reports_between, share_between
 from panoomni.tracking.follower import Follower
 from panoomni.tracking.hindsight import reports_of, things_of
 from panoomni.tracking.odometer import Ground
-from panoomni.tracking.pose_check import pose_noise
+from panoomni.tracking.pose_check import askew_rad, pose_noise
 from panoomni.tracking.reports import REPORT, as_objects
 from panoomni.tracking.sightings import Array, blank, turned, wrap
 from panoomni.tracking.smoothing import Stretch, smooth
@@ -27,8 +30,18 @@ _STRETCH, _MARGIN = 200, 50  # stops
 _LEAST_LANDMARKS, _LOCATED_SHARE = 2, 0.8
 
 
+def _as_before(frame: Objects, before: Objects, was: Pose, now: Pose) -> Objects:
+    """A `frame` that was not searched, with the method, the classes and the room of the one `before` it."""
+    room, height_m = before.room_layout, frame.camera.height_m or before.camera.height_m
+    if room is not None:
+        corners = now.from_world(was.to_world(F.pad(room.outline_m, (0, 5))))
+        room = replace(room, outline_m=corners[:, :2])
+    own: dict[str, Any] = {"placement": frame.placement, "layout": frame.layout, "notes": frame.notes}
+    return replace(before, camera=replace(frame.camera, height_m=height_m), room_layout=room, is_searched=False, **own)
+
+
 class Mapper:
-    """Give it each frame with `add`, call `finish`, pass each frame through `revise`, and then take the `map`.
+    """Give it each frame with `add` or `skip`, call `finish`, pass each frame through `revise`, and then take the `map`.
 
     Args:
         score_thr: The least score of a track that is reported. Give it weaker predictions too, which fill gaps.
@@ -44,7 +57,7 @@ class Mapper:
         self._overlap: dict[int, Array] = {}  # by stop, the key that each sighting had in the last stretch
         self._poses, self._counts = np.zeros((0, 4)), np.zeros(0, int)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
-        self._stops = list[Stop]()
+        self._moments, self._stops = list[Moment](), list[Stop]()
 
     def __enter__(self) -> "Mapper":
         return self
@@ -64,8 +77,26 @@ class Mapper:
         self._has_poses, self._is_tour = isinstance(pose, Pose), time_s is None
         ground = None if isinstance(pose, Pose) or objects.camera_height_estimated else Ground.of(pose, objects.camera)
         self._frames.append((*self._follower.take(objects, time_s, pose), ground))
+        self._note(True, time_s, pose)
         if self._first + len(self._frames) == self._done + _STRETCH + _MARGIN:
             self._settle(self._done + _STRETCH)
+
+    def skip(self, time_s: float, pose: Pose | Tensor) -> None:
+        """Take a frame that was not searched. It must lie between two that were.
+
+        Args:
+            time_s, pose: As `add` takes them.
+
+        Returns:
+            Nothing.
+        """
+        if not isinstance(pose, Pose):
+            self._follower.glance(pose, time_s)
+        self._note(False, time_s, pose)
+
+    def _note(self, is_searched: bool, time_s: float | None, pose: Pose | Tensor) -> None:
+        known = pose if isinstance(pose, Pose) else Pose(heading_rad=self._follower.turned_rad)
+        self._moments.append(Moment(self._first + len(self._frames) - 1, is_searched, time_s or 0.0, known))
 
     def _path(self) -> Path:
         stops = np.concatenate([stop for stop, *_ in self._frames])
@@ -86,6 +117,8 @@ class Mapper:
         sightings["stop"] -= self._first
         if self._has_poses and self._check:
             self._check(path.stops, sightings)
+        if self._has_poses and (turn_rad := askew_rad(path.stops, sightings)):
+            path.stops["correction"] = (0, 0, turn_rad)
         poses, reports = path.stops["pose"], blank(0, REPORT)
         located, overlap = path.stops["is_still"], {}
         if len(sightings):
@@ -129,8 +162,15 @@ class Mapper:
     def finish(self) -> None:
         """Smooth what is left, make one of objects that were seen on several visits, and number them."""
         self._settle(self._first + len(self._frames))
+        searched = [index for index, one in enumerate(self._moments) if one.is_searched]
+        for thing in self._things.values():
+            thing.best_view = (thing.best_view[0], searched[thing.best_view[1]])
         self._atlas, self._things = Atlas(self._things, self._score_thr, self._has_poses), {}
-        self._spool.seek(0)
+        self._searched, self._starts = searched, np.cumsum([0, *self._counts]) * REPORT.itemsize
+
+    def _reports(self, stop: int) -> Array:
+        self._spool.seek(int(self._starts[stop]))
+        return self._atlas.complete(np.frombuffer(self._spool.read(int(self._counts[stop]) * REPORT.itemsize), REPORT))
 
     @property
     def is_located(self) -> bool:
@@ -139,12 +179,18 @@ class Mapper:
 
     def revise(self, objects: Objects, result: int, frame: int | None, time_s: float | None) -> Objects:
         """The next frame's `objects` with the tracks in place of its own boxes. The rest are as in `Stop`."""
-        index, names = len(self._stops), list(self._follower.labels)
-        reports = np.frombuffer(self._spool.read(int(self._counts[index]) * REPORT.itemsize), REPORT)
-        x_m, y_m, z_m, heading_rad = self._poses[index].tolist()
-        self._stops.append(Stop(result, frame, time_s, Pose(x_m, y_m, z_m, wrap(heading_rad))))
-        reports, pose = self._atlas.complete(reports), np.array([x_m, y_m, heading_rad])
-        self._latest = as_objects(reports, pose, objects, names, self._score_thr)
+        moment = self._moments[len(self._stops)]
+        reports, fitted = self._reports(moment.stop), self._poses[moment.stop]
+        if not moment.is_searched:
+            ends = self._moments[self._searched[moment.stop]], self._moments[self._searched[moment.stop + 1]]
+            step_s = ends[1].time_s - ends[0].time_s
+            reports = reports_between(reports, self._reports(moment.stop + 1), share_between(moment, ends), step_s)
+            fitted = pose_between(moment, ends, self._poses[moment.stop : moment.stop + 2], self._has_poses)
+        pose = Pose(*fitted[:3].tolist(), float(wrap(fitted[3])))
+        if not moment.is_searched:
+            objects = _as_before(objects, self._latest, self._stops[-1].pose, pose)
+        self._stops.append(Stop(result, frame, time_s, pose))
+        self._latest = as_objects(reports, fitted[[0, 1, 3]], objects, list(self._follower.labels), self._score_thr)
         self._atlas.note(self._stops, reports[np.isin(reports["id"], self._latest.track_ids or ())])
         return replace(self._latest, pose=self._stops[-1].pose if self.is_located else None)
 

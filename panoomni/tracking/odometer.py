@@ -6,7 +6,7 @@ frame matches that in a later frame only if the step between them has the right 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch.nn.functional as F
@@ -59,25 +59,26 @@ class Ground:
         return ndimage.map_coordinates(self.band, [rows, columns.clip(0, _COLUMNS - 1)], np.float32, order=1)
 
 
-def _edges(view: Array) -> Array:
-    """Only changes along the way tell a step's length. Strong ones are damped, as they are often a car's."""
+def _edges(ground: Ground, origin_m: Array, heading_rad: float, way_rad: float, slack: Array) -> Array:
+    """The patch that lies the way `way_rad` from `origin_m`, with `slack` (2,) more cells each side, seen from above.
+
+    Only changes along the way tell a step's length. Strong ones are damped, as they are often a car's.
+    """
+    near, far, side = np.round(np.array([_NEAR, _PATCH_END, _HALF_WIDTH]) / _CELL)
+    along, across = np.arange(near - slack[0], far + slack[0]), np.arange(-side - slack[1], side + slack[1])
+    cells_m = _CELL * ground.height_m * np.stack(np.meshgrid(along, across, indexing="ij"), -1)
+    view = ground.at(turned(origin_m + turned(cells_m, way_rad), -heading_rad))
     edges = np.tanh((view[2:] - view[:-2]) / 8) * (view[2:] > 0) * (view[:-2] > 0)
     return edges - edges.mean(0)
 
 
 def _shortfall(near: Ground, far: Ground, poses: Array) -> float:
-    """The log factor by which the step between two poses (2, 3) is too short, or NaN. It looks from `far` past `near`."""
+    """The log factor by which the step between their poses (2, 3) is too short, or NaN, by the ground beyond `near`."""
     step_m, cell_m = poses[0, :2] - poses[1, :2], _CELL * near.height_m
     slack = np.ceil([_MOST_ERROR * np.hypot(*step_m) / cell_m, _SIDEWAYS / _CELL]).astype(int)
-    patches = []
-    for ground, origin_m, heading_rad, (along, across) in zip(
-        (near, far), (0, step_m), poses[:, 2], ((0, 0), slack), strict=True
-    ):
-        ends = np.round(np.array([_NEAR, _PATCH_END, _HALF_WIDTH]) / _CELL)
-        cells = np.mgrid[ends[0] - along : ends[1] + along, -ends[2] - across : ends[2] + across].transpose(1, 2, 0)
-        places_m = origin_m + turned(cell_m * cells, math.atan2(step_m[1], step_m[0]))
-        patches.append(_edges(ground.at(turned(places_m, -heading_rad))))
-    patch, area = patches
+    way_rad = math.atan2(step_m[1], step_m[0])
+    patch = _edges(near, 0 * step_m, poses[0, 2], way_rad, 0 * slack)
+    area = _edges(replace(far, height_m=near.height_m), step_m, poses[1, 2], way_rad, slack)
     energies = signal.fftconvolve(area**2, np.ones_like(patch), "valid").clip(0) * np.square(patch).sum()
     matches = (signal.correlate(area, patch, "valid", "fft") / np.sqrt(energies + 1)).max(1)
     best = int(matches.argmax())
@@ -89,7 +90,7 @@ def _shortfall(near: Ground, far: Ground, poses: Array) -> float:
 
 
 def true_scales(grounds: Sequence[Ground | None], poses: Array, times_s: Array) -> Array | None:
-    """The factor (S,) by which each step of a path of poses (S, 3) is too short, or None if the ground does not tell."""
+    """The factor (S,) by which each step of a path (S, 3) is too short, or None if the ground does not tell."""
     gone_m, votes = np.cumsum(np.hypot(*np.diff(poses[:, :2], axis=0, prepend=poses[:1, :2]).T)), []
     for first in range(0, len(poses), len(poses) // (_PAIRS + 1) + 1):
         if (before := grounds[first]) is None:

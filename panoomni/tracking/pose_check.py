@@ -6,6 +6,7 @@ poses after each of the usual mistakes is undone.
 
 import itertools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +20,7 @@ _APART_S, _PAIRS, _BEST, _SURE_SCORE = 1.0, 40, 10, 0.4
 _RANGE_STD, _TURN_STD_RAD = 0.1, 0.04
 # A mistake is taken to be real if undoing it explains this many times more sightings than it spoils, and so many more.
 _BETTER, _LEAST_GAIN = 3.0, 8.0
-_AS_GOOD = 0.85
+_AS_GOOD, _ASKEW_GAIN = 0.85, 3.0
 _LEAST_SHARE, _ENOUGH = 0.2, 60
 _UNITS = {1000: "kilometres", 0.3048: "feet", 0.0254: "inches", 0.01: "centimetres", 0.001: "millimetres"}
 
@@ -88,6 +89,40 @@ _REPAIRS = (
 )
 
 
+def _explained(stops: Array, sightings: Array, repairs: Sequence[_Repair]) -> Array:
+    """For each of R repairs and N sure sightings, how well (R, N) from 0 to 1 it is found again a little later."""
+    sure = sightings[sightings["score"] >= _SURE_SCORE]
+    later = np.minimum(np.searchsorted(stops["time_s"], stops["time_s"] + _APART_S - 1e-6), len(stops) - 1)
+    pairs, owners = list[tuple[int, int]](), list[int]()
+    for stop in range(0, len(stops) - 1, len(stops) // _PAIRS + 1):
+        there = np.flatnonzero(sure["stop"] == later[stop])
+        for one in np.flatnonzero(sure["stop"] == stop)[:_BEST]:
+            alike = there[sure["label"][there] == sure["label"][one]][: 2 * _BEST]
+            owners += [len(pairs)] * bool(len(alike))
+            pairs += [(one, other) for other in alike]
+    explained = np.zeros((len(repairs), len(owners)))
+    if not pairs:
+        return explained
+    before, after = sure[np.transpose(pairs)]
+    rays_m, noise = before["box"][:, :2], diagonal(after["stds"] ** 2 + [_TURN_STD_RAD**2, 0])
+    causes_m = np.stack([_RANGE_STD * rays_m, before["stds"][:, :1] * turned(rays_m, math.pi / 2)], -1)
+    for index, repair in enumerate(repairs):
+        first, second = repair(stops)[[before["stop"], after["stop"]]]
+        views, jacobians = views_of(rays_m + turned(first[:, :2] - second[:, :2], -first[:, 2]))
+        views[:, 0] += first[:, 2] - second[:, 2]
+        spreads = jacobians @ causes_m
+        odds = log_odds(view_errors(after["view"], views), noise + spreads @ spreads.swapaxes(1, 2))
+        explained[index] = (np.maximum.reduceat(odds, owners) / 4).clip(0, 1)
+    return explained
+
+
+def askew_rad(stops: Array, sightings: Array) -> float:
+    """Roughly what to add to the headings of `STOP`s, for a camera that is mounted a little askew."""
+    turns_deg = sorted(range(-12, 13), key=abs)
+    explained = _explained(stops, sightings, [_Repair(turn_deg=turn_deg) for turn_deg in turns_deg]).sum(-1)
+    return math.radians(turns_deg[explained.argmax()]) if explained.max() > explained[0] + _ASKEW_GAIN else 0.0
+
+
 class PoseCheck:
     """Gathers the evidence of each stretch, and raises as soon as it tells against the poses.
 
@@ -100,36 +135,12 @@ class PoseCheck:
         self._name, self._scale, self._explained, self._count = name, scale, np.zeros(len(_REPAIRS)), 0
         self._merits = np.zeros(len(_REPAIRS))
 
-    def _gather(self, stops: Array, sightings: Array) -> None:
-        sure = sightings[sightings["score"] >= _SURE_SCORE]
-        later = np.minimum(np.searchsorted(stops["time_s"], stops["time_s"] + _APART_S - 1e-6), len(stops) - 1)
-        pairs, owners = list[tuple[int, int]](), list[int]()
-        for stop in range(0, len(stops) - 1, len(stops) // _PAIRS + 1):
-            there = np.flatnonzero(sure["stop"] == later[stop])
-            for one in np.flatnonzero(sure["stop"] == stop)[:_BEST]:
-                alike = there[sure["label"][there] == sure["label"][one]][: 2 * _BEST]
-                owners += [len(pairs)] * bool(len(alike))
-                pairs += [(one, other) for other in alike]
-        if not pairs:
-            return
-        (before, after), self._count = sure[np.transpose(pairs)], self._count + len(owners)
-        rays_m, noise = before["box"][:, :2], diagonal(after["stds"] ** 2 + [_TURN_STD_RAD**2, 0])
-        causes_m = np.stack([_RANGE_STD * rays_m, before["stds"][:, :1] * turned(rays_m, math.pi / 2)], -1)
-        explained = np.zeros((len(_REPAIRS), len(owners)))
-        for index, repair in enumerate(_REPAIRS):
-            first, second = repair(stops)[[before["stop"], after["stop"]]]
-            views, jacobians = views_of(rays_m + turned(first[:, :2] - second[:, :2], -first[:, 2]))
-            views[:, 0] += first[:, 2] - second[:, 2]
-            spreads = jacobians @ causes_m
-            odds = log_odds(view_errors(after["view"], views), noise + spreads @ spreads.swapaxes(1, 2))
-            explained[index] = (np.maximum.reduceat(odds, owners) / 4).clip(0, 1)
-        self._explained += explained.sum(-1)
-        gains = explained - explained[0]
-        self._merits += np.where(gains > 0, gains, _BETTER * gains).sum(-1)
-
     def __call__(self, stops: Array, sightings: Array) -> None:
         """Add the evidence of S `STOP`s and their `SIGHTING`s, in order of stop and then of score."""
-        self._gather(stops, sightings)
+        explained = _explained(stops, sightings, _REPAIRS)
+        gains, self._count = explained - explained[0], self._count + explained.shape[1]
+        self._explained += explained.sum(-1)
+        self._merits += np.where(gains > 0, gains, _BETTER * gains).sum(-1)
         # Traffic that keeps pace with the camera looks as if the camera stood still, and proves nothing.
         is_real = (self._merits > _LEAST_GAIN) & (self._explained > self._explained[1] + _LEAST_GAIN)
         given, gains = self._explained[0], (self._explained - self._explained[0]) * is_real

@@ -22,6 +22,7 @@ from panoomni.cli.main import main
 from panoomni.geometry.boxes import box_corners
 from panoomni.geometry.placement import Placement
 from panoomni.io.capture import Capture
+from panoomni.io.maps import read_map
 from panoomni.io.photos import read_photo
 from panoomni.io.results import read_results
 from panoomni.paths import exclusive
@@ -40,11 +41,11 @@ def runs(monkeypatch):
 
     seen, run = Runs(), Detector.run
 
-    def counted(self, photo, depth=None):
+    def counted(self, photo, *args, **keywords):
         if len(seen) == seen.limit:
             raise KeyboardInterrupt
         seen.append(photo.placement)
-        return run(self, photo, depth)
+        return run(self, photo, *args, **keywords)
 
     monkeypatch.setattr(Detector, "run", counted)
     return seen
@@ -102,6 +103,8 @@ def test_a_video_has_a_record_a_frame_ids_that_hold_and_a_film(turning_video, tm
     with av.open(str(tmp_path / "whole/vis/walk 1.MP4.mp4")) as film:
         assert [round(frame.time, 3) for frame in film.decode(video=0)] == [n / 5 for n in range(6)]
     assert (tmp_path / "whole/objects.csv").read_text().count('"bed"') >= 6
+    (bed,) = (one for one in read_map(tmp_path / "whole/maps/walk 1.MP4/map.json").objects if one.name == "bed")
+    assert bed.seen == ((0, 5),) and max(Image.open(tmp_path / "whole/maps/walk 1.MP4" / bed.crop).size) == 256
 
     runs.clear()
     runs.limit = 4
@@ -111,7 +114,7 @@ def test_a_video_has_a_record_a_frame_ids_that_hold_and_a_film(turning_video, tm
         file.write('{"format_version": 1, "cla')
     runs.limit = None
     assert detect(turning_video, tmp_path / "parts", "--resume") == 0 and len(runs) == 6
-    assert files_in(tmp_path / "parts") == ["preds/walk 1.MP4.jsonl", "vis/walk 1.MP4.mp4"]
+    assert files_in(tmp_path / "parts") == [name for name in files_in(tmp_path / "whole") if name != "objects.csv"]
     for name in files_in(tmp_path / "parts"):
         assert (tmp_path / "parts" / name).read_bytes() == (tmp_path / "whole" / name).read_bytes()
 
@@ -260,4 +263,4 @@ def test_a_walk_that_leaves_the_house_keeps_its_rooms(turning_video, tmp_path, m
     monkeypatch.setattr("panoomni.models.outdoors._outdoor_logit", lambda *_: next(matches))
     assert detect(turning_video, tmp_path, "--every", 3) == 0
     (_, outside), (_, inside) = read_results(tmp_path / "preds/walk 1.MP4.jsonl")
-    assert len(outside) == 0 < len(inside) and "outdoor" in outside.notes[0]
+    assert all(outside.bridged) and len(inside) > 0 and "outdoor" in outside.notes[0]

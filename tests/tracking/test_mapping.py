@@ -56,6 +56,13 @@ def test_noisy_poses_in_a_surveyors_coordinates_are_mended(tmp_path):
     assert read_map(tmp_path / "map.json") == found
 
 
+def test_a_camera_that_is_mounted_askew_is_found_out():
+    bodies, (times_s, poses) = street(np.random.default_rng(0), 45), drive()
+    askew = [pose._replace(heading_rad=pose.heading_rad + 0.12) for pose in poses]
+    _, found = mapped(film(bodies, times_s, poses), times_s, askew, PoseCheck("walk.csv"))
+    assert len(found.objects) == len(bodies) and gaps_m(found, bodies).min(0).max() < 0.4
+
+
 def test_without_poses_the_path_comes_from_the_objects_and_ranges_improve():
     bodies, (times_s, poses) = street(np.random.default_rng(0)), drive()
     raw = film(bodies, times_s, poses)
@@ -102,6 +109,24 @@ def test_stretches_join_without_a_break(has_poses, monkeypatch):
     assert steps_m == pytest.approx(np.full(39, 1.62), abs=0.2)
 
 
+def test_frames_that_are_not_searched_get_the_boxes_of_their_neighbours():
+    bodies, (times_s, poses) = [Body(30 + 3j, -6, yaw=math.pi), *street(np.random.default_rng(0), 27)], drive(46, 15)
+    poses = [pose._replace(heading_rad=0.1 * (-1) ** index) for index, pose in enumerate(poses)]  # a shaking hand
+    frames = film(bodies, times_s, poses, reach_m=50)
+    with mapper.Mapper(0.4) as one:
+        for index, (objects, time_s, pose) in enumerate(zip(frames, times_s, poses, strict=True)):
+            one.skip(time_s, pose) if index % 3 else one.add(objects, time_s, pose)
+        one.finish()
+        revised = [one.revise(objects, 0, index, times_s[index]) for index, objects in enumerate(frames)]
+        assert [entry.seen for entry in one.map([""]).objects] == [((0, 45),)] * len(bodies)
+    for index, objects in enumerate(revised):
+        places = objects.found.boxes[:, :2].numpy() @ [1, 1j] * np.exp(1j * poses[index][3]) + complex(
+            *poses[index][:2]
+        )
+        assert abs(places[:, None] - [body.at(times_s[index]) for body in bodies]).min(0).max() < 0.7
+        assert objects.is_searched == (index % 3 == 0)
+
+
 def test_what_shows_in_one_frame_alone_is_left_out():
     times_s, poses = drive(count=15)
     frames = film([Body(12 + 6j)], times_s, poses)
@@ -119,7 +144,7 @@ def test_memory_does_not_grow_with_the_sightings(monkeypatch):
             one.add(sight(bodies, pose := Pose(10 + 5 * math.sin(index / 20)), 0, rng)[0], index / 5, pose)
             held += [tracemalloc.get_traced_memory()[0]] * (index % 40 == 39)
         tracemalloc.stop()
-    assert (held[-1] - held[2]) / 80 < 400  # a frame's six sightings alone take 770 bytes
+    assert (held[-1] - held[2]) / 80 < 700  # a frame's pose and time; its six sightings alone take 820 bytes
 
 
 MISTAKES = {
