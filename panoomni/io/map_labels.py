@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
@@ -17,11 +18,12 @@ from panoomni.geometry.placement import Placement
 from panoomni.geometry.sight import hidden_by_boxes
 from panoomni.geometry.sphere import horizontal_range, points_to_angles, wrap_angle
 from panoomni.io.box_table import LabelledImage, labelled_image
-from panoomni.io.maps import ObjectMap
+from panoomni.io.maps import MapObject, ObjectMap
 from panoomni.io.results import Objects, read_results
 
 _SAMPLES = torch.cartesian_prod(*[torch.tensor([-0.8, 0.0, 0.8])] * 3)  # within a box, in half sizes
 _LEAST_DEG, _SURE_DEG = 0.5, 2.0  # the angle that a box spans
+_REACH_M = 100.0  # beyond it, a long drive would give every frame hundreds of ignored boxes
 _SURE_SHARE = 0.5  # of its samples, in plain view
 _WALL_SLACK_M = 0.2  # an outline is an estimate, and pictures hang on it
 _NEXT_ROOM_M = 6.0  # an outline ends at open doors too
@@ -77,6 +79,52 @@ def _usual_range_m(object_map: ObjectMap) -> float:
     return usual_m if len(still) >= _ENOUGH_FOLLOWED else max(usual_m, _OPEN_M)
 
 
+def _holding(stretches: NDArray[np.int64], stop: int) -> NDArray[np.int64]:
+    """Of rows (N, 3) of an object's index, a first stop and a last one, the indices of those that hold `stop`."""
+    return stretches[(stretches[:, 1] <= stop) & (stop <= stretches[:, 2]), 0]
+
+
+class MapSight:
+    """What can be seen from the stops of `object_map`."""
+
+    def __init__(self, object_map: ObjectMap) -> None:
+        self.object_map, self._open_m, members = object_map, _usual_range_m(object_map), object_map.objects
+        self._boxes = np.reshape([one.box for one in members], (-1, 7)).astype(float)
+        self._stretches = np.array([(at, *ends) for at, one in enumerate(members) for ends in one.seen], int).reshape(
+            -1, 3
+        )
+        trails = [(at, one.trail[0][0], one.trail[-1][0]) for at, one in enumerate(members) if one.trail]
+        self._trails = np.array(trails, int).reshape(-1, 3)
+
+    def _within_reach(self, stop: int) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """The indices of the objects that are there and near enough to matter, and whether each is followed."""
+        followed, there = np.zeros(len(self._boxes), bool), np.ones(len(self._boxes), bool)
+        followed[_holding(self._stretches, stop)], there[self._trails[:, 0]] = True, False
+        for index in _holding(self._trails, stop):
+            self._boxes[index], there[index] = self.object_map.objects[index].box_at(stop), True
+        ranges_m = np.linalg.norm(self._boxes[:, :2] - self.object_map.path[stop].pose[:2], axis=1)
+        reach_m = ranges_m[there & followed].max(initial=max(_REACH_M, self._open_m))
+        near = np.flatnonzero(there & (ranges_m - self._boxes[:, 3:5].max(1) <= reach_m))
+        return near, followed[near]
+
+    def at(self, stop: int, objects: Objects) -> tuple[list[MapObject], Tensor, list[bool]]:
+        """Find the objects that may show at a stop.
+
+        Args:
+            stop: Its index in the path.
+            objects: What its record holds.
+
+        Returns:
+            Those objects, their boxes (N, 7) in its panorama frame in metres and radians, and whether each is sure.
+        """
+        near, followed = map(torch.from_numpy, self._within_reach(stop))
+        boxes = self.object_map.path[stop].pose.from_world(torch.from_numpy(self._boxes)[near])
+        large = followed | (_spans_deg(boxes) >= _LEAST_DEG)
+        may_show, sure = _sight(boxes[large], followed[large], objects, self._open_m)
+        members = [self.object_map.objects[index] for index in near[large][may_show].tolist()]
+        return members, boxes[large][may_show], sure[may_show].tolist()
+
+
 def _stops(object_map: ObjectMap, folder: Path) -> Iterator[tuple[int, LabelledImage, Objects]]:
     """Each stop's index, with what its record holds."""
     wanted = defaultdict[int, dict[int | None, int]](dict)
@@ -95,26 +143,8 @@ def _stops(object_map: ObjectMap, folder: Path) -> Iterator[tuple[int, LabelledI
 
 def map_labels(object_map: ObjectMap, folder: Path) -> Iterator[LabelledImage]:
     """Each stop of the map in `folder`, with the objects that it sees. Those that it only may see are ignored."""
-    members, open_m = object_map.objects, _usual_range_m(object_map)
-    world = torch.tensor([one.box for one in members], dtype=torch.float64).reshape(-1, 7)
-    moving = [index for index, one in enumerate(members) if one.trail]
-    stretches = torch.tensor([(at, *ends) for at, one in enumerate(members) for ends in one.seen]).long().reshape(-1, 3)
+    sight = MapSight(object_map)
     for stop, image, objects in _stops(object_map, folder):
-        there, followed = torch.ones(len(members), dtype=torch.bool), torch.zeros(len(members), dtype=torch.bool)
-        followed[stretches[(stretches[:, 1] <= stop) & (stop <= stretches[:, 2]), 0]] = True
-        for index in moving:
-            if members[index].trail[0][0] <= stop <= members[index].trail[-1][0]:
-                world[index] = world.new_tensor(members[index].box_at(stop))
-            else:
-                there[index] = False
-        boxes = object_map.path[stop].pose.from_world(world)
-        near = (there & (followed | (_spans_deg(boxes) >= _LEAST_DEG))).nonzero()[:, 0]
-        may_show, sure = _sight(boxes[near], followed[near], objects, open_m)
-        kept = [members[index] for index in near[may_show].tolist()]
-        yield replace(
-            image,
-            names=[one.name for one in kept],
-            boxes=boxes[near[may_show]].double().numpy(),
-            ignored=(~sure[may_show]).tolist(),
-            ids=[one.id for one in kept],
-        )
+        members, boxes, sure = sight.at(stop, objects)
+        names, ids = [one.name for one in members], [one.id for one in members]
+        yield replace(image, names=names, boxes=boxes.double().numpy(), ignored=[not one for one in sure], ids=ids)

@@ -10,19 +10,21 @@ import shutil
 import signal
 import time
 from contextlib import contextmanager
+from dataclasses import replace
 from urllib.request import urlopen
 
 import numpy as np
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from toy_walk import EAST_M, GREYS, NORTH_M, write_walk
+from toy_walk import EAST_M, GREYS, NORTH_M, walk_map, write_walk
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from panoomni.cli.main import main
 from panoomni.io.box_table import read_box_table
-from panoomni.io.maps import read_map
+from panoomni.io.maps import MapObject, read_map
+from panoomni.viz.style import IGNORED_COLOUR
 from panoomni.viz.viewer import Viewer
 from panoomni.viz.viewer.library import viewable
 
@@ -264,6 +266,25 @@ def test_a_map_is_corrected_in_the_page_and_becomes_a_dataset(browser, tmp_path)
     assert main([*shlex.split(command)[1:], "--out-dir", str(tmp_path / "data"), "--workers", "1"]) == 0
     infos = pickle.loads((tmp_path / "data/custom_infos_train.pkl").read_bytes())
     assert set(infos["metainfo"]["categories"]) == {"=" + MARKUP, "crate", "person"}
+
+
+def test_a_grey_box_is_one_that_is_saved_as_ignored(tmp_path):
+    folder = write_walk(tmp_path) / "maps/walk.mp4"
+    added = [
+        MapObject(4, "in the open", (EAST_M + 4, NORTH_M, 0.5, 1, 1, 1, 0)),
+        MapObject(5, "round a corner", (EAST_M + 30, NORTH_M, 0.5, 1, 1, 1, 0)),
+        MapObject(6, "far away", (EAST_M + 300, NORTH_M, 5, 9, 9, 9, 0)),
+    ]
+    replace(walk_map(), objects=(*walk_map().objects, *added)).save(folder / "map.json")
+    viewer = Viewer([folder], port=0)
+    viewer.worker.submit(viewer.view.look, False)
+    viewer.worker.wait()
+    greyed = {one.member.name: one.colour == IGNORED_COLOUR for one in viewer.view.shown}
+    viewer.session.document.save()
+    viewer.close()
+    first, *_ = read_box_table(folder / "boxes.csv")
+    assert greyed == dict(zip(first.names, first.ignored, strict=True))
+    assert greyed == {"sofa": False, "lamp": False, "in the open": False, "round a corner": True}
 
 
 def test_each_record_of_a_video_is_shown_on_its_own_frame(turning_video, room, tmp_path):

@@ -67,6 +67,14 @@ def test_it_takes_several_followed_objects_to_show_that_the_view_is_short(tmp_pa
     assert ignored_at_each_stop(tmp_path, *followed, cube("added", 7, 0))[0]["added"] == is_ignored
 
 
+def test_nothing_beyond_100_m_is_labelled_unless_the_view_is_open_that_far(tmp_path):
+    blocks = [cube("at 90", 0, 90, side=4), cube("at 120", 0, -120, side=4), cube("at 170", -170, 0, side=4)]
+    near = cube("near", 5, 5, seen=((0, 2),))
+    first, second, _ = ignored_at_each_stop(tmp_path, *blocks, near, cube("far", 1, -150, seen=((1, 1),)))
+    assert [name for name in first if name.startswith("at")] == ["at 90"]
+    assert [name for name in second if name.startswith("at")] == ["at 90", "at 120"] and not second["far"]
+
+
 def test_a_moving_object_is_labelled_along_its_trail_alone(tmp_path):
     walker = cube("person", 3, 0, seen=((1, 2),), trail=((1, 3, 0, 0, 0), (2, 3, 1, 0, 1)))
     labels = list(map_labels(standing_still(tmp_path, [walker]), tmp_path))

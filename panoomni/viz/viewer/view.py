@@ -9,8 +9,12 @@ import viser
 from PIL import Image
 
 from panoomni.errors import PanoOmniError
+from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.pose import Pose
+from panoomni.geometry.structures import Detections
+from panoomni.io.map_labels import MapSight
 from panoomni.io.maps import Box, MapObject
+from panoomni.io.results import Objects
 from panoomni.io.tables import printable
 from panoomni.viz.captions import draw_tags, place_tags
 from panoomni.viz.glb import local_origin_m
@@ -23,14 +27,14 @@ from panoomni.viz.viewer.surroundings import Surroundings
 SELECTED_COLOUR = (255, 0, 0)
 FIELD_OF_VIEW_DEG = 80
 _MAX_CAPTIONS, _MAX_NAMES = 8, 20  # more boxes show only their class: nothing keeps captions apart here
-_MAX_NEAR, _SIZES_AWAY = 100, 15
+_MAX_NEAR = 100
 _FLAT_WIDTH_PX = 1200
 _ORBIT_M, _DIP_RAD = 0.05, 0.235  # at the camera, a drag turns the view about a point just ahead
 _WHOLE_MAP_M, _AROUND_M = 40.0, 25.0  # a larger map is shown round the camera
 
 
 def _is_followed(one: MapObject, step: int) -> bool:
-    return not one.seen or any(first <= step <= last for first, last in one.seen)
+    return any(first <= step <= last for first, last in one.seen)
 
 
 def _angles(direction: Array, pose: Pose) -> tuple[float, float]:
@@ -54,6 +58,7 @@ class View:
         self.origin_m, self.above, self.shown, self.problem = np.zeros(3), False, list[Shown](), ""
         self._near, self._pose, self._reach_m = list[Shown](), Pose(), 2.0
         self._loaded: object = None
+        self._sight: MapSight | None = None
         self._path: object = None
         self._path_m, self._centre_m = np.zeros((0, 3)), np.zeros(3)
         self._flat: Image.Image | None = None
@@ -114,6 +119,17 @@ class View:
     def _range_m(self, shown: Shown) -> float:
         return math.dist(shown.box[:2], self._pose[:2])
 
+    def _sure(self) -> dict[int, bool]:
+        """By id, the map's objects that saving would label at this step, and whether each surely shows."""
+        if (object_map := self._session.document.object_map) is None:
+            return {}
+        if self._sight is None or self._sight.object_map is not object_map:
+            self._sight = MapSight(object_map)
+        record = self.surroundings.record
+        objects = record.objects if record else Objects(Detections.none(), (), ERPCamera())
+        members, _, sure = self._sight.at(self._session.step, objects)
+        return {one.id: shows for one, shows in zip(members, sure, strict=True)}
+
     def _choose(self) -> None:
         """Find the boxes at this step, and those among them that are near enough to belong on its panorama."""
         session, step, every = self._session, self._session.step, []
@@ -122,17 +138,15 @@ class View:
                 colour = SELECTED_COLOUR if member.id == session.selected_id else session.document.colour(member.name)
                 every.append(Shown(member, self.to_scene(box), colour))
         is_map, room = session.document.object_map is not None, self.surroundings.room
-        seen = [one for one in every if not is_map or (one.member.seen and _is_followed(one.member, step))]
+        seen = [one for one in every if not is_map or _is_followed(one.member, step)]
         walls_m = [] if room is None else room.outline_m.norm(dim=1).tolist()
         self._reach_m = max([2.0, *walls_m, *(self._range_m(one) + one.box[3] / 2 for one in seen)])
-        self._near = []
+        sure, self._near = self._sure(), []
         for one in sorted(every, key=self._range_m):
-            is_selected, is_followed = one.member.id == session.selected_id, _is_followed(one.member, step)
-            # Where no walls are known to hide it, and for an added object, it is enough to look large.
-            is_open = room is None or not one.member.seen
-            reach_m = max(self._reach_m, is_open * _SIZES_AWAY * max(one.box[3:6]))
-            if is_selected or not is_map or (self._range_m(one) <= reach_m and len(self._near) < _MAX_NEAR):
-                self._near.append(one if is_selected or is_followed else one._replace(colour=IGNORED_COLOUR))
+            if one.member.id == session.selected_id or not is_map:
+                self._near.append(one)
+            elif one.member.id in sure and len(self._near) < _MAX_NEAR:
+                self._near.append(one if sure[one.member.id] else one._replace(colour=IGNORED_COLOUR))
         self.shown = every if self.above else self._near
 
     def _caption(self, shown: Shown) -> str:
