@@ -117,7 +117,7 @@ def write_box_table(path: Path, images: Iterable[LabelledImage]) -> None:
     def rows() -> Iterator[list[Cell]]:
         yield ["image", "frame", "id", "class", *BOX_COLUMNS, "yaw_deg", "ignore", *more]
         for one, cells in described:
-            each = zip(one.ids or [None] * len(one.names), one.names, one.boxes, one.ignored, strict=True)
+            each = zip(one.ids or [None] * len(one.names), one.names, one.boxes.tolist(), one.ignored, strict=True)
             objects: list[list[Cell]] = [[key, name, *box_cells(box), int(skip)] for key, name, box, skip in each]
             image = path_in_record(one.image, path)
             # Every row has the image's values, so that deleting one loses nothing.

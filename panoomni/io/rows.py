@@ -11,6 +11,7 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from panoomni.errors import PanoOmniError
@@ -78,6 +79,8 @@ class Row:
 
 def tidy(text: str) -> str:
     """`text` with one spelling of each letter, single spaces, and no invisible characters."""
+    if text.isascii() and text.isprintable():  # nearly every cell, at a fifth of the cost
+        return " ".join(text.split())
     return " ".join(re.sub("[\x00-\x1f\x7f\u200b\ufeff]", " ", unicodedata.normalize("NFKC", text)).split())
 
 
@@ -96,7 +99,8 @@ def read_text(path: Path) -> str:
     try:
         # JSON may also be UTF-16 or UTF-32.
         encoding = json.detect_encoding(content) if path.suffix.lower() == ".json" else "utf-8-sig"
-        return _FENCE.sub(" ", content.decode(encoding))
+        text = content.decode(encoding)
+        return _FENCE.sub(" ", text) if "```" in text or "~~~" in text else text
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise PanoOmniError(f"{path}, row {line}: the text is not UTF-8. Save the file as UTF-8.") from error
@@ -211,6 +215,7 @@ class Table:
 
     def _csv_rows(self, path: Path, unused: dict[str, None]) -> Iterator[Row]:
         lines = io.StringIO(read_text(path), newline="").readlines()
+        column_of = lru_cache(1024)(self._column)  # every row is checked for being a header
         for delimiter in _DELIMITERS:
             reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
             headings, columns, start = list[str](), list[str | None](), 0
@@ -231,7 +236,7 @@ class Table:
                         raise PanoOmniError(f"{place}: it is a row of totals. Delete it.")
                     # Markdown's rule under the header, and a header that is repeated where two tables were joined.
                     elif "".join(cells).strip(" :-") and not all(
-                        self._column(cell) == column for cell, column in zip(cells, columns, strict=False) if column
+                        column_of(cell) == column for cell, column in zip(cells, columns, strict=False) if column
                     ):
                         yield _row(place, columns, cells)
             except csv.Error as error:

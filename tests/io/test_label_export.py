@@ -17,6 +17,7 @@ from panoomni.cli.main import main
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.pose import Pose
 from panoomni.geometry.room_layout import RoomLayout
+from panoomni.geometry.sight import hidden_by_boxes
 from panoomni.geometry.structures import Detections
 from panoomni.io.box_table import LabelledImage, read_box_table, write_box_table
 from panoomni.io.capture import Capture
@@ -195,3 +196,14 @@ def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path, table, ca
         assert main(["labels", "export", source, "--tool", "labelcloud", "--out", out]) == 1
         assert message in capsys.readouterr().err
     assert sorted(tmp_path.rglob("*")) == before
+
+
+def test_hiding_points_by_sector_gives_what_every_pair_does(monkeypatch):
+    monkeypatch.setattr(scenery, "_CHUNK", 100)
+    seeded = torch.Generator().manual_seed(0)
+    boxes = torch.randn(30, 7, generator=seeded) * torch.tensor([12, 12, 1, 3, 3, 3, 2])
+    boxes[:2, :2] = torch.tensor([[-9, 0.01], [0, 0.5]])  # on the seam, and over the camera
+    boxes[:, 3:6], boxes[1, 2] = boxes[:, 3:6].abs() + 0.5, 5
+    points_m = torch.randn(5000, 3, generator=seeded) * torch.tensor([20, 20, 6])
+    expected = hidden_by_boxes(points_m, boxes)
+    assert torch.equal(scenery._hidden(points_m, boxes), expected) and 500 < expected.sum() < 4500

@@ -15,4 +15,8 @@ def write_pcd(path: Path, points_m: NDArray[np.float32], colours: NDArray[np.uin
     columns = [*points_m.astype(np.float32).T, packed if as_text else packed.view(np.float32)]
     cloud = PointCloud.from_points(columns, ("x", "y", "z", "rgb"), [column.dtype.type for column in columns])
     path.parent.mkdir(parents=True, exist_ok=True)
-    cloud.save(path, Encoding.ASCII if as_text else Encoding.BINARY)
+    if as_text:  # pypcd4 formats a row at a time, which takes several times as long
+        rows = "%.4f %.4f %.4f %d\n" * len(packed) % tuple(np.column_stack(columns).ravel().tolist())
+        path.write_bytes((cloud.metadata.compose_header(Encoding.ASCII) + rows).encode())
+    else:
+        cloud.save(path, Encoding.BINARY)

@@ -1,6 +1,7 @@
 """What a labelling tool is given to show of a panorama: coloured points, and perspective views."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -11,13 +12,13 @@ from panoomni.geometry.camera import ERPCamera, in_view
 from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.sampling import resize, sample_wrapped
 from panoomni.geometry.sight import hidden_by_boxes
-from panoomni.geometry.sphere import angles_to_rays, horizontal_range, points_to_angles
+from panoomni.geometry.sphere import angles_to_rays, horizontal_range, points_to_angles, wrap_angle
 from panoomni.geometry.structures import Panorama
-from panoomni.geometry.views import render_views, view_basis
+from panoomni.geometry.views import halvings, read_views, view_basis, view_positions
 from panoomni.io.label_tools.cuboids import View
 
 _MAX_POINTS = 200_000  # about as many as a LiDAR gives, which the tools are made for
-_STEP_RAD, _CHUNK = math.radians(0.25), 8192
+_STEP_RAD, _CHUNK = math.radians(0.25), 4096
 _GROUND_STEPS = 240  # across the disc of ground
 _LEAST_REACH_M, _MARGIN = 5.0, 1.3
 _USUAL_HEIGHT_M = 1.5
@@ -26,6 +27,8 @@ _UNSEEN_GREY = 128.0
 _VIEWS_DEG = {"front": 0, "left": 90, "back": 180, "right": -90}
 _HALF_VIEW_RAD = math.radians(55)  # so that an object between two views is whole in one
 _VIEW_PX = 1024
+_AXES = torch.tensor([[math.radians(lon_deg), 0.0] for lon_deg in _VIEWS_DEG.values()])
+_WINDOWS = _HALF_VIEW_RAD * torch.tensor([1.0, -1, 1, -1]).expand(len(_AXES), 4)
 
 
 def _on_sides(box: Tensor) -> Tensor:
@@ -41,6 +44,18 @@ def _on_walls(room: RoomLayout) -> Tensor:
     places_m = (angles_to_rays(lon_rad, 0 * lon_rad) * room.distances_m(lon_rad)[:, None])[:, None]
     heights_m = torch.linspace(room.floor_z_m, room.ceiling_z_m, 64)[:, None] * torch.tensor([0, 0, 1])
     return (places_m + heights_m).flatten(0, 1)
+
+
+def _hidden(points_m: Tensor, boxes: Tensor) -> Tensor:
+    """`hidden_by_boxes`, a sector at a time. Both counts grow with the boxes, and most pairs lie different ways."""
+    lon_rad, box_rad = points_to_angles(points_m)[0], points_to_angles(boxes[:, :3])[0]
+    sines = boxes[:, 3:5].norm(dim=1) / 2 / horizontal_range(boxes)
+    half_rad, hidden = torch.where(sines < 1, sines.asin(), math.pi), torch.zeros(len(points_m), dtype=torch.bool)
+    for part in lon_rad.argsort().split(_CHUNK) if len(points_m) else ():
+        low_rad, high_rad = lon_rad[part[[0, -1]]]
+        in_sector = wrap_angle(box_rad - (low_rad + high_rad) / 2).abs() <= half_rad + (high_rad - low_rad) / 2
+        hidden[part] = hidden_by_boxes(points_m[part], boxes[in_sector])
+    return hidden
 
 
 def made_points(camera: ERPCamera, boxes: Tensor, room: RoomLayout | None = None) -> Tensor:
@@ -66,7 +81,7 @@ def made_points(camera: ERPCamera, boxes: Tensor, room: RoomLayout | None = None
     points_m = torch.cat(parts)
     points_m = points_m[points_m.isfinite().all(1) & in_view(camera.project(points_m))]
     cores = boxes * torch.tensor([1, 1, 1, 0.98, 0.98, 0.98, 1])  # so that a box hides its own far sides
-    return torch.cat([part[~hidden_by_boxes(part, cores)] for part in points_m.split(_CHUNK)])
+    return points_m[~_hidden(points_m, cores)]
 
 
 def depth_points(camera: ERPCamera, range_m: Tensor) -> Tensor:
@@ -113,15 +128,21 @@ def point_colours(panorama: Panorama, points_m: Tensor) -> Tensor:
     return colours.masked_fill(~in_view(uv)[:, None], _UNSEEN_GREY).round().clamp(0, 255).byte()
 
 
+@lru_cache(1)
+def _side_positions(lat_min_deg: float, lat_max_deg: float, size_px: int) -> Tensor:
+    return view_positions(ERPCamera(lat_min_deg, lat_max_deg), _AXES, _WINDOWS, (size_px, size_px))
+
+
 def side_views(panorama: Panorama) -> list[View]:
     """Four level, square views that go round it. All have one size, since SUSTechPOINTS has one calibration a scene."""
-    axes = torch.tensor([[math.radians(lon_deg), 0.0] for lon_deg in _VIEWS_DEG.values()])
-    windows = _HALF_VIEW_RAD * torch.tensor([1.0, -1, 1, -1]).expand(len(axes), 4)
-    images = render_views(panorama.image.float(), panorama.camera, axes, windows, (_VIEW_PX, _VIEW_PX))
+    camera, level = panorama.camera, int(halvings(_WINDOWS, _VIEW_PX, panorama.image.shape[2])[0])
+    images = read_views(
+        panorama.image.float(), _side_positions(camera.lat_min_deg, camera.lat_max_deg, _VIEW_PX), level
+    )
     focal_px, middle_px = _VIEW_PX / 2 / math.tan(_HALF_VIEW_RAD), (_VIEW_PX - 1) / 2
     intrinsics = np.array([[focal_px, 0, middle_px], [0, focal_px, middle_px], [0, 0, 1]])
     views = []
-    for name, image, (ahead, left, up) in zip(_VIEWS_DEG, images, view_basis(axes).numpy(), strict=True):
+    for name, image, (ahead, left, up) in zip(_VIEWS_DEG, images, view_basis(_AXES).numpy(), strict=True):
         camera_from_cloud = np.eye(4)
         camera_from_cloud[:3, :3] = np.round([-left, -up, ahead], 6)
         rgb = image.round().clamp(0, 255).byte().permute(1, 2, 0).numpy()
