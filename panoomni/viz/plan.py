@@ -173,7 +173,8 @@ def _legend(object_map: ObjectMap, colours: Mapping[str, Colour], length_m: floa
         x += length
     legend = Image.new("RGB", (width_px, y + step), INK)
     draw, estimated = ImageDraw.Draw(legend), ", which is estimated and may drift" * object_map.path_estimated
-    title = f"{len(object_map.objects)} objects along a path of {length_m:.1f} m{estimated}. "
+    total = len(object_map.objects)
+    title = f"{total} object{'s' * (total != 1)} along a path of {length_m:.1f} m{estimated}. "
     key = "Each has its id, and the standard deviation of its position in metres, which is also its circle."
     draw.text((step // 2, 0.8 * step), title + key, TEXT, font, anchor="lm")
     for x, y, text, colour in places:
