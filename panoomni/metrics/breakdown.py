@@ -12,10 +12,11 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from panoomni.geometry.iou import rotated_iou_3d
 from panoomni.metrics.frames import Floats, Frame
-from panoomni.metrics.indoor import claim_boxes
+from panoomni.metrics.indoor import claim_boxes, pair_ious
 from panoomni.metrics.matches import MatchResults, area_ap, nuscenes_ap
 from panoomni.metrics.nuscenes import DISTANCES_M, ERROR_DISTANCE_M, best_first, ground_gaps_m, nearest_free
 from panoomni.metrics.scored import ScoredBoxes
@@ -83,8 +84,8 @@ def _in_range(frame: Frame, scored: ScoredBoxes) -> Frame:
     return Frame(*found, *truth, excused, frame.info)
 
 
-def _ious(first: Floats, second: Floats) -> Floats:
-    return rotated_iou_3d(torch.from_numpy(first).float(), torch.from_numpy(second).float()).double().numpy()
+def _ious(first: Floats, second: Floats, iou: Callable[[Tensor, Tensor], Tensor] = rotated_iou_3d) -> Floats:
+    return iou(torch.from_numpy(first).float(), torch.from_numpy(second).float()).double().numpy()
 
 
 def _along_and_across(centres: Floats, gt_centres: Floats) -> tuple[Floats, Floats, Floats]:
@@ -125,7 +126,7 @@ def judge_frame(whole: Frame, scored: ScoredBoxes) -> Judged:
     ranges_m, true_m, across_m = _along_and_across(boxes[:, :2], gt_boxes[:, :2])
     # Costs are distances on the street, and negated IoUs indoors.
     every = np.concatenate([gt_boxes, frame.ignored_boxes])
-    costs = ground_gaps_m(boxes, every) if protocol else -_ious(boxes[:, None], every[None])
+    costs = ground_gaps_m(boxes, every) if protocol else -_ious(boxes, every, pair_ious)
     costs, to_ignored = costs[:, : len(gt_boxes)], costs[:, len(gt_boxes) :].min(1, initial=np.inf)
     near = same & (in_sight | (costs < (max(DISTANCES_M) if protocol else 0)))
 

@@ -15,6 +15,20 @@ from panoomni.geometry.structures import Detections, Targets
 from panoomni.metrics.matches import FALSE_POSITIVE, IGNORED, TRUE_POSITIVE, Matches, MatchResults, area_ap
 
 
+def pair_ious(first: Tensor, second: Tensor) -> Tensor:
+    """The 3D IoU of every pair. Most lie too far apart to touch, and cost nothing.
+
+    Args:
+        first, second: (N, 7) and (M, 7) boxes in one frame, in metres and radians.
+
+    Returns:
+        (N, M) IoUs.
+    """
+    reach_m = (first[:, None, 3:5].norm(dim=-1) + second[:, 3:5].norm(dim=-1)) / 2
+    rows, columns = ((first[:, None, :2] - second[:, :2]).norm(dim=-1) < reach_m).nonzero().unbind(1)
+    return first.new_zeros(reach_m.shape).index_put_((rows, columns), rotated_iou_3d(first[rows], second[columns]))
+
+
 def claim_boxes(overlaps: NDArray[Any], iou_thr: float) -> NDArray[np.int64]:
     """The column (N,) that each row of `overlaps` (N, M), best first, wins, or -1. A row has no second choice."""
     partner = np.full(len(overlaps), -1)
@@ -41,7 +55,7 @@ def match_frame(found: Detections, targets: Targets, ignored: Tensor, iou_thrs: 
         Each prediction's outcome at each threshold.
     """
     found = found[found.scores.argsort(descending=True, stable=True)]
-    overlaps = rotated_iou_3d(found.boxes[:, None], torch.cat([targets.boxes, ignored])[None])
+    overlaps = pair_ious(found.boxes, torch.cat([targets.boxes, ignored]))
     with_gt, with_ignored = overlaps.split([len(targets.boxes), len(ignored)], 1)
     own_class = (with_gt * (found.labels[:, None] == targets.labels)).numpy()
     unlabelled = regions_contain(targets.unlabelled, *points_to_angles(found.boxes[:, :3])).any(-1)
