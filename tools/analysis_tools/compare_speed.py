@@ -1,220 +1,223 @@
 #!/usr/bin/env python
-"""Every comparison of docs/speed.md, side by side on the CPU. Run it on an idle machine; it takes about 15 minutes."""
+"""The table of `panoomni detect`'s speed in docs/results.md. Run it in a clone, on an idle machine.
+
+Each ratio is of wall times on the CPU within this run, with start-up and pictures included. Each side first runs once
+untimed, so that its models are downloaded and its caches are warm.
+"""
 
 import argparse
 import io
 import os
-import re
 import shlex
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import redirect_stdout
+import zipfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
-import torch
 from PIL import Image
 
 from panoomni import Detector
 from panoomni.cli.allocator import keep_freed_memory
 from panoomni.io.capture import Capture
-from panoomni.io.photos import Photo, read_photo
+from panoomni.io.photos import MAX_CIRCLE_PX, read_photo
 from panoomni.io.tables import as_markdown
-from panoomni.models.model_file import build_part, load_model, save_model
-from panoomni.models.omniact3d import OmniAct3DNetwork
-from panoomni.paths import CONFIGS, SAMPLE_PANORAMA
+from panoomni.io.video import Video
+from panoomni.paths import SAMPLE_PANORAMA
 from panoomni.profiling import measure_stages
 
 Rows = Iterator[list[str]]
-PANOOMNI = [str(Path(sys.executable).with_name("panoomni"))]
-# From a small process, because a child's peak starts at its parent's size.
-_PEAK = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
+HEADINGS = ["Work", "Seconds", "Against", "Ratio", "Target", "Peak memory (MB)", "Accuracy", "Accuracy of the other"]
+PANOOMNI = str(Path(sys.executable).with_name("panoomni"))
+AVX2 = {"ATEN_CPU_CAPABILITY": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2", "MKL_ENABLE_INSTRUCTIONS": "AVX2"}
 STRIP = Capture((-22.5, 22.5), camera_height_m=1.65)
+STRIP_FLAGS = ("--lat-range", -22.5, 22.5, "--camera-height", 1.65)
+# A small process, because a child's peak memory starts at its parent's size. It also leaves a check's own work untimed.
+_METER = """import pathlib, resource, subprocess, sys, time
+start_s = time.perf_counter()
+subprocess.run(sys.argv[2:], stdout=subprocess.DEVNULL, check=True)
+peak_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+pathlib.Path(sys.argv[1]).write_text(f"{time.perf_counter() - start_s} {peak_kib * 1024 / 1e6}")"""
+# The street check has no flag for fewer frames.
+_FEWER_STREETS = """import itertools, runpy, panoramas
+every = panoramas.kitti
+panoramas.kitti = lambda *given: itertools.islice(every(*given), 0, None, 3)
+runpy.run_module("street_check", run_name="__main__")"""
 
 
-def with_every_module(folder: Path) -> Path:
-    """The shipped OmniAct3D with its 3D head, ERGA-Ray and VARC on, at their default sizes and as identities."""
-    shipped = load_model("omniact3d")
-    spec = shipped.spec | {"detector": shipped.spec["detector"] | {"heads": {}}}
-    network = OmniAct3DNetwork(build_part, **spec, erga={"type": "ERGARay"}, varc={"type": "VARC"})
-    network.load_state_dict(shipped.state_dict(), strict=False)
-    save_model(network, folder / "every_module.safetensors")
-    return folder / "every_module.safetensors"
+class MissingScriptError(Exception):
+    """A row needs a script that `--checks` does not hold."""
 
 
-def run(command: Sequence[object]) -> tuple[float, float]:
-    """The seconds and the peak megabytes of a process."""
-    start_s = time.perf_counter()
-    peak_kib = subprocess.check_output([sys.executable, "-c", _PEAK, *map(str, command)])
-    return time.perf_counter() - start_s, int(peak_kib) * 1024 / 1e6
+@dataclass(frozen=True, order=True)
+class Timed:
+    seconds: float
+    peak_mb: float
+    accuracy: str = ""
 
 
-def stage_ms(detector: Detector, photo: Photo, runs: int = 5) -> dict[str, float]:
-    """The median time of each stage, after one run to warm up."""
-    times = []
-    for _ in range(runs + 1):
-        with measure_stages(time.perf_counter) as totals:
-            detector.run(photo)
-        times.append(totals)
-    return {name: 1000 * float(np.median([one[name] for one in times[1:]])) for name in times[0]}
+@dataclass(frozen=True)
+class Side:
+    """A command that takes `detect`'s flags, and its environment variables."""
+
+    command: Sequence[object] = (PANOOMNI, "detect")
+    variables: Mapping[str, str] = field(default_factory=dict)
+
+    def _timed(self, launch: Callable[[list[str], str], Sequence[object]]) -> Timed:
+        with tempfile.TemporaryDirectory() as folder:
+            metered = [sys.executable, "-c", _METER, f"{folder}/meter", *map(str, self.command)]
+            printed = output_of(launch(metered, folder), self.variables).splitlines()
+            scores = [line for line in printed if "start-up included" not in line]
+            seconds, peak_mb = map(float, Path(folder, "meter").read_text().split())
+            return Timed(seconds, peak_mb, "; ".join(scores))
+
+    def detect(self, *arguments: object) -> Timed:
+        return self._timed(lambda metered, folder: [*metered, *arguments, "--out-dir", f"{folder}/out"])
+
+    def check(self, *script: object) -> Timed:
+        return self._timed(lambda metered, _: [sys.executable, "-B", *script, shlex.join(metered)])
 
 
-def street_image(args: argparse.Namespace, folder: Path) -> Path:
-    """One rendered street of 4096 x 512."""
-    if not (folder / "street").exists():
-        run(
-            [
-                *PANOOMNI,
-                "convert",
-                "rendered-streets",
-                "--frames",
-                8,
-                1,
-                "--meshes",
-                args.meshes,
-                "--out-dir",
-                folder / "street",
-            ]
-        )
-    return sorted((folder / "street/panoramas").rglob("*.*g"))[0]
+def output_of(command: Sequence[object], variables: Mapping[str, str] = {}) -> str:
+    """What a command prints. Its errors are shown only if it fails."""
+    words, environment = list(map(str, command)), os.environ | dict(variables)
+    done = subprocess.run(words, env=environment, capture_output=True, text=True)
+    if done.returncode:
+        raise SystemExit(f"{done.stderr}\n{shlex.join(words)} failed.")
+    return done.stdout
 
 
-def streets(args: argparse.Namespace, folder: Path) -> Rows:
-    if args.check is None:
-        return
-    every = [*PANOOMNI, "detect", "--model", str(with_every_module(folder))]
-    commands = {
-        "The baseline": [sys.executable, str(args.baseline)],
-        "detect, as shipped": [*PANOOMNI, "detect"],
-        "detect, every module, bfloat16": [*every, "--precision", "bfloat16"],
-        "detect, as shipped, float32": [*PANOOMNI, "detect", "--precision", "float32"],
-        "detect, every module, float32": every,
-    }
-    times_s: list[float] = []
-    for name, command in commands.items():
-        printed = subprocess.check_output([sys.executable, args.check, shlex.join(command)], text=True).splitlines()
-        times_s.append(float(printed[-1].split()[0]))
-        yield [
-            name,
-            f"{times_s[-1]:.1f} s; {'; '.join(printed[-3:-1])}",
-            f"{times_s[0] / times_s[-1]:.2f} times as fast",
-        ]
+def row(work: str, ours: Timed, other: Timed, target: float) -> list[str]:
+    figures = [f"{ours.seconds:.1f}", f"{other.seconds:.1f}", f"{other.seconds / ours.seconds:.2f}", f"{target:g}"]
+    return [work, *figures, f"{ours.peak_mb:.0f} against {other.peak_mb:.0f}", ours.accuracy, other.accuracy]
 
 
-def modules(args: argparse.Namespace, folder: Path) -> Rows:
-    photo = read_photo(street_image(args, folder), STRIP)
-    for precision in ("bfloat16", "float32"):
-        ms = stage_ms(Detector(with_every_module(folder), "cpu", 0.05, precision), photo)
-        added, frozen = ms["ERGA-Ray"] + ms["VARC"], sum(ms.values()) - ms["ERGA-Ray"] - ms["VARC"] - ms["AGHE"]
-        yield [
-            f"ERGA-Ray and VARC, {precision}",
-            f"{added:.0f} ms on the detector's {frozen:.0f}",
-            f"{added / frozen:.1%}",
-        ]
-    ms = stage_ms(Detector("panogsdet", "cpu"), read_photo(SAMPLE_PANORAMA), 9)
-    depth, rest = ms["depth network"], sum(ms.values()) - ms["depth network"]
-    yield ["PanoGSDet after its depth network", f"{rest:.0f} ms after {depth:.0f}", f"{rest / depth:.2f} of its time"]
+@dataclass
+class Comparison:
+    """The rows, and what they share. The fields are the flags, and `folder` is temporary."""
+
+    checks: Path | None
+    release: str
+    quick: bool
+    folder: Path
+
+    def _script(self, name: str) -> Path:
+        if self.checks is None or not (self.checks / name).is_file():
+            raise MissingScriptError(name)
+        return (self.checks / name).resolve()
+
+    @cached_property
+    def _released(self) -> Side:
+        clone, copy = Path(__file__).resolve().parents[2], self.folder / "release"
+        archive = subprocess.run(["git", "-C", clone, "archive", "--format=zip", self.release], capture_output=True)
+        if archive.returncode:
+            raise SystemExit(f"{clone} has no commit {self.release}. Give --release one that `git log` shows.")
+        zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(copy)
+        # With no bytecode, the release would start more slowly than it does once it is installed.
+        output_of([sys.executable, "-m", "compileall", "-q", copy / "panoomni"])
+        return Side(variables={"PYTHONPATH": str(copy)})
+
+    def _drive(self, frames: int, fps: int) -> tuple[Path, Path]:
+        """A rendered video, and a folder of its frames as photos."""
+        drive = self.folder / f"{frames} frames at {fps}"
+        if not drive.exists():
+            flags = ["--frames", frames, "--fps", fps, "--meshes", "built-in", "--out-dir", drive, *STRIP_FLAGS]
+            output_of([PANOOMNI, "convert", "rendered-drive", *flags])
+            (drive / "photos").mkdir()
+            with Video(drive / "video.mp4") as video:
+                for frame in video:
+                    image = Image.fromarray(frame.load(MAX_CIRCLE_PX).rgb)
+                    image.save(drive / f"photos/{frame.index:03}.png", compress_level=1)
+        return drive / "video.mp4", drive / "photos"
+
+    def streets(self, avx2: bool = False) -> Rows:
+        check, baseline, timed = self._script("street_check.py"), self._script("crop_baseline.py"), []
+        for side in (Side(), Side([sys.executable, "-B", baseline])):
+            side = replace(side, variables={"PYTHONPATH": str(check.parent), **(AVX2 if avx2 else {})})
+            side.detect(self._drive(2, 1)[1], *STRIP_FLAGS)
+            timed.append(side.check("-c", _FEWER_STREETS) if self.quick else side.check(check))
+        work = f"{'A third of the streets' if self.quick else 'Streets'}, against the baseline{', with AVX2' * avx2}"
+        yield row(work, *timed, 2.2 if avx2 else 3)
+
+    def rooms(self) -> Rows:
+        check, timed = self._script("room_check.py"), []
+        for side in (Side(), self._released):
+            side.detect(SAMPLE_PANORAMA)
+            timed.append(side.check(check))
+        yield row("Rooms, against the release", *timed, 2)
+
+    def _sample_room(self, runs: int, *flags: str) -> list[Timed]:
+        """The median run of this version and of the release, which take turns."""
+        turns = [[side.detect(SAMPLE_PANORAMA, *flags) for side in (Side(), self._released)] for _ in range(runs + 1)]
+        return [sorted(own)[runs // 2] for own in zip(*turns[1:], strict=True)]
+
+    def classes(self) -> Rows:
+        timed = self._sample_room(1, "--classes", "guitar, pillow, lamp shade")
+        yield row("Three classes beyond COCO's in one room, against the release", *timed, 4)
+
+    def start(self) -> Rows:
+        yield row("One room from a cold start, against the release", *self._sample_room(1 if self.quick else 3), 1.5)
+
+    def video(self) -> Rows:
+        frames = 20 if self.quick else 40
+        Side().detect(self._drive(2, 1)[0], *STRIP_FLAGS)
+        for fps in (5, 15):
+            timed = [Side().detect(source, *STRIP_FLAGS) for source in self._drive(frames, fps)]
+            yield row(f"{frames} rendered frames at {fps} a second, as a video against as photos", *timed, 2)
+        real = Side().check(self._script("video_check.py"))
+        yield ["A real video", f"{real.seconds:.1f}", "", "", "", f"{real.peak_mb:.0f}", real.accuracy, ""]
+
+    def modules(self) -> Rows:
+        detector, photos = Detector(device="cpu"), sorted(self._drive(2, 1)[1].iterdir())
+        for repeats in (1, 3):
+            with measure_stages(time.perf_counter) as totals_s:
+                for photo in photos * repeats:
+                    detector.run(read_photo(photo, STRIP)).save(self.folder / "modules", photo.name)
+        each_s = {name: total_s / repeats / len(photos) for name, total_s in totals_s.items()}
+        own_s, all_s = each_s["ERGA-Ray"] + each_s["VARC"], sum(each_s.values())
+        work = "ERGA-Ray and VARC's share of a rendered street, without start-up"
+        yield [work, f"{own_s:.3f}", f"{all_s:.3f}", f"{own_s / all_s:.1%}", "under 2%", "", "", ""]
 
 
-def convolution(args: argparse.Namespace, folder: Path) -> Rows:
-    from benchmark_gaussians import report_convolution
-
-    with redirect_stdout(io.StringIO()):
-        times_s = report_convolution(torch.device("cpu"))
-    for name, taken_s in times_s.items():
-        yield [
-            f"Convolution, {name}",
-            f"{1000 * taken_s:.0f} ms",
-            f"{times_s['spconv, 1 thread'] / taken_s:.2f} times as fast",
-        ]
-
-
-def cache(args: argparse.Namespace, folder: Path) -> Rows:
-    street_image(args, folder)
-    options = ["model.from_labels=False", f"train_dataloader.dataset.data_root={folder / 'street'}"]
-    options += ["train_cfg.max_epochs=2", "default_hooks.logger.interval=1", "log_processor.window_size=1"]
-    epochs_s: dict[bool, dict[str, float]] = {}
-    for cached in (False, True):
-        own = (
-            [f"model.cache.directory={folder / 'features'}"]
-            if cached
-            else ["model.cache=None", "model.proposal_cache=None", "train_cfg.max_epochs=1"]
-        )
-        command = [*PANOOMNI, "train", CONFIGS / "omniact3d/streets.py", "--work-dir", folder / f"run-{cached}"]
-        run([*command, "--cfg-options", *options, *own])
-        epochs_s[cached] = {}
-        for log in (folder / f"run-{cached}").glob("*/*/*.log"):
-            steps = re.findall(r"Epoch\(train\) +\[(\d+)\].* time: (\S+)", log.read_text(encoding="utf-8"))
-            epochs_s[cached][log.parts[-3]] = sum(float(time_s) for epoch, time_s in steps if epoch == steps[-1][0])
-    for name in ("detector", "erga", "varc", "aghe"):
-        slow_s, quick_s = epochs_s[False][name], epochs_s[True][name]
-        yield [
-            f"An epoch of {name}, cached",
-            f"{quick_s:.2f} s against {slow_s:.1f}",
-            f"{slow_s / quick_s:.1f} times as fast",
-        ]
-
-
-def scaling(args: argparse.Namespace, folder: Path) -> Rows:
-    detect, street = (
-        [*PANOOMNI, "detect", "--out-dir", folder / "out"],
-        np.array(Image.open(street_image(args, folder))),
-    )
-    measured = {}
-    for count in (1, 10, 100):
-        (images := folder / str(count)).mkdir()
-        for index in range(count):
-            Image.fromarray(np.roll(street, 37 * index, 1)).save(images / f"{index}.jpg", quality=92)
-        measured[count] = run([*detect, images, "--lat-range", -22.5, 22.5])
-    each_s = [(measured[count][0] - measured[1][0]) / (count - 1) for count in (10, 100)]
-    yield [
-        "100 panoramas against 10, each further one",
-        f"{each_s[1]:.2f} s against {each_s[0]:.2f}",
-        f"{each_s[1] / each_s[0]:.2f}",
-    ]
-    yield [
-        "Their peak memory",
-        f"{measured[100][1]:.0f} MB against {measured[10][1]:.0f}",
-        f"{measured[100][1] / measured[10][1]:.2f}",
-    ]
-    for suffix in ("jpg", "png"):
-        for width in (4096, 12288):
-            Image.open(SAMPLE_PANORAMA).resize((width, width // 2)).save(folder / f"room.{suffix}", compress_level=1)
-            measured[width] = run([*detect, folder / f"room.{suffix}"])
-        (small_s, small_mb), (large_s, large_mb) = measured[4096], measured[12288]
-        figures = f"{large_mb:.0f} MB against {small_mb:.0f}; {large_s:.1f} s against {small_s:.1f}"
-        yield [f"Peak memory, a 12K {suffix} against a 4K one", figures, f"{large_mb / small_mb:.2f}"]
+ROWS: dict[str, Callable[[Comparison], Rows]] = {
+    "streets": Comparison.streets,
+    "avx2": partial(Comparison.streets, avx2=True),
+    "rooms": Comparison.rooms,
+    "classes": Comparison.classes,
+    "start": Comparison.start,
+    "video": Comparison.video,
+    "modules": Comparison.modules,
+}
 
 
 def main() -> None:
-    works: dict[str, Callable[[argparse.Namespace, Path], Rows]] = {
-        work.__name__: work for work in (scaling, streets, cache, modules, convolution)
-    }
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    add("--only", nargs="+", choices=list(works), default=list(works))
-    add(
-        "--check", type=Path, help="a script that runs a command on street panoramas, and prints its scores and seconds"
+    add("--only", nargs="+", choices=list(ROWS), default=list(ROWS), metavar="ROW", help=f"any of {', '.join(ROWS)}")
+    text = (
+        "the folder of street_check.py, crop_baseline.py, room_check.py and video_check.py, which are not in the clone"
     )
-    add("--baseline", type=Path, help="the script that it runs first; without these two, the streets are left out")
-    add("--meshes", default="built-in", help="of the rendered streets (default: %(default)s)")
+    add("--checks", type=Path, metavar="DIR", help=text)
+    add("--release", default="6812412", metavar="REV", help="the commit to compare with (default: that of 0.3.0)")
+    add("--quick", action="store_true", help="use fewer frames and runs, so that start-up weighs more")
     args = parser.parse_args()
-    if (args.check is None) != (args.baseline is None):
-        parser.error("--check and --baseline go together")
+    if args.checks and not args.checks.is_dir():
+        parser.error(f"{args.checks} is not a folder")
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     keep_freed_memory()
-    rows = [["Work", "Measured", "Ratio"]]
+    print(as_markdown([HEADINGS]), end="", flush=True)
     with tempfile.TemporaryDirectory() as folder:
+        comparison = Comparison(args.checks, args.release, args.quick, Path(folder))
         for name in args.only:
-            for row in works[name](args, Path(folder)):
-                rows.append(row)
-                print(": ".join(row), file=sys.stderr, flush=True)
-    print(as_markdown(rows))
+            try:
+                for cells in ROWS[name](comparison):
+                    print(as_markdown([cells]).splitlines()[0], flush=True)
+            except MissingScriptError as error:
+                print(f"A row of {name} is skipped, since --checks gives no {error}.", file=sys.stderr, flush=True)
 
 
 if __name__ == "__main__":
