@@ -25,7 +25,7 @@ from panoomni.viz.viewer.saving import (
 )
 
 CORRECTED_FILE = "corrected.json"
-MAX_TABLE_IMAGES = 1000  # for all 10,000 frames of a drive, saving would take a minute and half a gigabyte
+MAX_TABLE_IMAGES = 1000  # saving all 10,000 frames of a drive would take most of a minute
 
 
 def _on_stops(object_map: ObjectMap, kept: Sequence[int]) -> ObjectMap:
