@@ -83,7 +83,8 @@ def drive(times: int) -> Works:
     """300 frames and 60 objects."""
     found = write_drive(stops := 300 * times)
     yield "objects.csv", partial(write_object_table, Path("out"))
-    yield "map.json and map.csv", lambda: (found.save(MAP / "map.json"), write_map_table(MAP / "map.csv", found))
+    yield "map.json", partial(found.save, MAP / "map.json")
+    yield "map.csv", partial(write_map_table, MAP / "map.csv", found)
     yield "map.glb", partial(write_map_glb, MAP / "map.glb", found)
     yield "plan.png", lambda: draw_plan(found).save(MAP / "plan.png", compress_level=1)
     yield "convert a map", command("convert custom --split val --out-dir map --labels", MAP / "map.json")

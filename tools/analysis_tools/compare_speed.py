@@ -91,7 +91,8 @@ def output_of(command: Sequence[object], variables: Mapping[str, str] = {}) -> s
     return done.stdout
 
 
-def row(work: str, ours: Timed, other: Timed, target: float) -> list[str]:
+def row(work: str, timed: Sequence[Timed], target: float) -> list[str]:
+    ours, other = timed
     figures = [f"{ours.seconds:.1f}", f"{other.seconds:.1f}", f"{other.seconds / ours.seconds:.2f}", f"{target:g}"]
     return [work, *figures, f"{ours.peak_mb:.0f} against {other.peak_mb:.0f}", ours.accuracy, other.accuracy]
 
@@ -141,14 +142,14 @@ class Comparison:
             side.detect(self._drive(2, 1)[1], *STRIP_FLAGS)
             timed.append(side.check("-c", _FEWER_STREETS) if self.quick else side.check(check))
         work = f"{'A third of the streets' if self.quick else 'Streets'}, against the baseline{', with AVX2' * avx2}"
-        yield row(work, *timed, 2.2 if avx2 else 3)
+        yield row(work, timed, 2.2 if avx2 else 3)
 
     def rooms(self) -> Rows:
         check, timed = self._script("room_check.py"), []
         for side in (Side(), self._released):
             side.detect(SAMPLE_PANORAMA)
             timed.append(side.check(check))
-        yield row("Rooms, against the release", *timed, 2)
+        yield row("Rooms, against the release", timed, 2)
 
     def _sample_room(self, runs: int, *flags: str) -> list[Timed]:
         """The median run of this version and of the release, which take turns."""
@@ -157,17 +158,17 @@ class Comparison:
 
     def classes(self) -> Rows:
         timed = self._sample_room(1, "--classes", "guitar, pillow, lamp shade")
-        yield row("Three classes beyond COCO's in one room, against the release", *timed, 4)
+        yield row("Three classes beyond COCO's in one room, against the release", timed, 4)
 
     def start(self) -> Rows:
-        yield row("One room from a cold start, against the release", *self._sample_room(1 if self.quick else 3), 1.5)
+        yield row("One room from a cold start, against the release", self._sample_room(1 if self.quick else 3), 1.5)
 
     def video(self) -> Rows:
         frames = 20 if self.quick else 40
         Side().detect(self._drive(2, 1)[0], *STRIP_FLAGS)
         for fps in (5, 15):
             timed = [Side().detect(source, *STRIP_FLAGS) for source in self._drive(frames, fps)]
-            yield row(f"{frames} rendered frames at {fps} a second, as a video against as photos", *timed, 2)
+            yield row(f"{frames} rendered frames at {fps} a second, as a video against as photos", timed, 2)
         real = Side().check(self._script("video_check.py"))
         yield ["A real video", f"{real.seconds:.1f}", "", "", "", f"{real.peak_mb:.0f}", real.accuracy, ""]
 
