@@ -23,7 +23,12 @@ def wrap_columns(maps: Tensor, columns: int) -> Tensor:
         (..., H, W + 2 * columns) the padded maps.
     """
     turns = maps if columns <= maps.shape[-1] else maps.tile(math.ceil(columns / maps.shape[-1]))
-    return torch.cat([turns[..., -columns:], maps, turns[..., :columns]], -1) if columns else maps
+    if not columns:
+        return maps
+    parts = [turns[..., -columns:], maps, turns[..., :columns]]
+    if maps.ndim == 4 and maps.stride(1) == 1 < maps.shape[1]:  # the channels stay last, and whole rows are copied
+        return torch.cat([part.permute(0, 2, 3, 1) for part in parts], 2).permute(0, 3, 1, 2)
+    return torch.cat(parts, -1)
 
 
 def sample_wrapped(image: Tensor, uv: Tensor) -> Tensor:

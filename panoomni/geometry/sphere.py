@@ -53,7 +53,7 @@ def points_to_angles(points: Tensor) -> tuple[Tensor, Tensor]:
     Returns:
         Longitudes (...) and latitudes (...) in radians.
     """
-    x, y, z = points.unbind(-1)
+    x, y, z = points.movedim(-1, 0).contiguous()  # on which a CPU's atan2 is several times as fast
     on_axis = (x == 0) & (y == 0)
     return torch.atan2(y, torch.where(on_axis, 1.0, x)), torch.atan2(z, horizontal_range(points))
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from panoomni.geometry.sampling import wrap_columns
+from panoomni.ops.dense import infers_on_cpu, linear
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -31,6 +32,41 @@ class WrapConv2d(nn.Conv2d):
         return super().forward(wrap_columns(input, self.kernel_size[1] // 2))
 
 
+class Linear(nn.Linear):
+    """`nn.Linear`, but quicker on many rows at inference on a CPU."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Apply the layer.
+
+        Args:
+            input: (..., in_features).
+
+        Returns:
+            (..., out_features).
+        """
+        return linear(input, self.weight, self.bias)
+
+
+class PointConv2d(nn.Conv2d):
+    """A 1 x 1 convolution. It leaves the channels last in memory, where a CPU's other layers are quickest."""
+
+    def __init__(self, in_channels: int, out_channels: int) -> None:
+        super().__init__(in_channels, out_channels, 1)
+
+    def forward(self, input: Tensor) -> Tensor:
+        """Convolve.
+
+        Args:
+            input: (B, in_channels, H, W).
+
+        Returns:
+            (B, out_channels, H, W).
+        """
+        if not infers_on_cpu(input):
+            return super().forward(input)
+        return linear(input.permute(0, 2, 3, 1), self.weight.flatten(1), self.bias).permute(0, 3, 1, 2)
+
+
 class Trainable(nn.Module):
     """A part of a model, which has a training stage of its own and can be named in a model file.
 
@@ -49,7 +85,7 @@ class Trainable(nn.Module):
 
 def mlp(in_dim: int, hidden_dim: int, out_dim: int) -> nn.Sequential:
     """Linear, GELU, linear."""
-    return nn.Sequential(nn.Linear(in_dim, hidden_dim), nn.GELU(), nn.Linear(hidden_dim, out_dim))
+    return nn.Sequential(Linear(in_dim, hidden_dim), nn.GELU(), Linear(hidden_dim, out_dim))
 
 
 def zero_linear(in_dim: int, out_dim: int) -> nn.Linear:

@@ -7,10 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from panoomni.ops.dense import infers_on_cpu, onednn_linear
 from panoomni.ops.voxels import Voxels
 
 # Products wait to be summed in groups of at least this many rows. That bounds memory, and keeps a CPU in its cache.
 _GROUP_PAIRS = {"cpu": 1 << 15, "other": 1 << 19}
+_ROW_STEP = 256  # oneDNN compiles a kernel for each number of rows, so it is given multiples of this
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,26 @@ class _Convolution(torch.autograd.Function):
         return grad_features, grad_matrices, None
 
 
+def _infer(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
+    """`convolve` on a CPU with no gradient. Each offset's products are added at once, while they are in the cache."""
+    kernel = weight.shape[1]
+    if ("pairs", kernel) not in voxels.tables:
+        table = voxels.neighbours(kernel)
+        nears = [(row >= 0).nonzero()[:, 0] for row in table]
+        voxels.tables["pairs", kernel] = [(row[near].long(), near) for row, near in zip(table, nears, strict=True)]
+    matrices = weight.flatten(1, 3).transpose(0, 1).contiguous().unbind()
+    result = F.linear(features, matrices[len(matrices) // 2])
+    for offset, (far, near) in enumerate(voxels.tables["pairs", kernel]):
+        for matrix, sources, targets in ((matrices[offset], far, near), (matrices[-1 - offset], near, far)):
+            if len(sources) < _ROW_STEP:
+                products = F.linear(features.index_select(0, sources), matrix)
+            else:
+                padded = F.pad(sources, (0, -len(sources) % _ROW_STEP))
+                products = onednn_linear(features.index_select(0, padded), matrix)[: len(sources)]
+            result.index_add_(0, targets, products)
+    return result
+
+
 def convolve(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
     """Convolve the features of occupied voxels.
 
@@ -100,6 +122,8 @@ def convolve(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
     Returns:
         Features (V, out) of the same voxels.
     """
+    if infers_on_cpu(features):
+        return _infer(features.contiguous(), weight, voxels)
     kernel = weight.shape[1]
     if kernel not in voxels.tables:
         voxels.tables[kernel] = _plan(voxels, kernel)

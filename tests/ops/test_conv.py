@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from panoomni.ops import torch_conv
 from panoomni.ops.conv import SubMConv3d, spconv_convolve
-from panoomni.ops.voxels import occupy, pool, voxelise
+from panoomni.ops.voxels import Voxels, occupy, pool, voxelise
 
 
 def scattered(count, side, samples=2):
@@ -47,6 +47,14 @@ def test_the_compiled_path_gives_those_of_dense_convolution_too(count, side, ker
     torch.testing.assert_close(actual, expected, atol=2e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize(("count", "kernel"), [(1, 3), (40, 1), (40, 5), (3000, 3), (3000, 5)])
+@torch.no_grad()
+def test_inference_gives_the_values_of_dense_convolution(count, kernel):
+    voxels = scattered(count, 12)
+    inputs = torch.randn(len(voxels), 8), torch.randn(16, *[kernel] * 3, 8), voxels
+    torch.testing.assert_close(torch_conv.convolve(*inputs), dense_convolve(*inputs), atol=1e-3, rtol=0)
+
+
 def test_gradcheck():
     voxels = scattered(25, 4)
     inputs = [torch.randn(size).double().requires_grad_() for size in ((len(voxels), 2), (2, 3, 3, 3, 2))]
@@ -66,12 +74,14 @@ def test_spconv_gives_the_same_from_the_same_weight(monkeypatch):
     torch.testing.assert_close(layer(features, voxels), expected, atol=1e-4, rtol=1e-4)
 
 
-def test_layers_share_one_table(monkeypatch):
-    plans, plan = [], torch_conv._plan
-    monkeypatch.setattr(torch_conv, "_plan", lambda *given: plans.append(1) or plan(*given))
+@pytest.mark.parametrize("has_gradient", [False, True])
+def test_layers_share_one_table(monkeypatch, has_gradient):
+    plans, plan = [], Voxels.neighbours
+    monkeypatch.setattr(Voxels, "neighbours", lambda *given: plans.append(1) or plan(*given))
     voxels = scattered(50, 5)
-    with torch.no_grad():
-        SubMConv3d(2, 2, 5)(SubMConv3d(2, 2, 5)(torch.randn(len(voxels), 2), voxels), voxels)
+    first, second = (SubMConv3d(2, 2, 5).requires_grad_(False) for _ in range(2))
+    with torch.set_grad_enabled(has_gradient):
+        second(first(torch.randn(len(voxels), 2), voxels), voxels)
     assert len(plans) == 1
 
 

@@ -7,9 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from panoomni.geometry.sphere import wrap_angle
-from panoomni.models.layers import zero_linear
+from panoomni.models.layers import Linear, zero_linear
 from panoomni.models.panogsdet.gaussians import Gaussians
-from panoomni.models.panogsdet.lifting import MIN_RADIUS_M, class_layer
+from panoomni.models.panogsdet.lifting import MIN_RADIUS_M, class_layer, class_probabilities
 from panoomni.ops.conv import SubMConv3d
 from panoomni.ops.voxels import Voxels, pool, voxelise
 
@@ -54,7 +54,7 @@ class OptimisationBlock(nn.Module):
         self.voxel_m, self.step_ranges, self.max_radius_m = voxel_m, step_ranges, max_radius_m
         self.share = 0.5 if halve_covariance else 1.0
         self.convs, self.classes = ConvPair(dim, 5), class_layer(dim, num_classes)  # a 1 x 1 x 1 convolution is linear
-        self.steps = nn.Sequential(nn.Linear(dim, dim // 2), nn.GELU(), zero_linear(dim // 2, 9 + bool(range_step)))
+        self.steps = nn.Sequential(Linear(dim, dim // 2), nn.GELU(), zero_linear(dim // 2, 9 + bool(range_step)))
         self.range_step = range_step
 
     def forward(self, gaussians: Gaussians) -> Gaussians:
@@ -76,7 +76,7 @@ class OptimisationBlock(nn.Module):
         return replace(
             gaussians,
             features=features,
-            probs=(self.classes(features).softmax(-1) + gaussians.probs) / 2,  # equation 3
+            probs=(class_probabilities(self.classes(features)) + gaussians.probs) / 2,  # equation 3
             centres=gaussians.centres + centre,  # equation 4
             radii_m=(self.share * (gaussians.radii_m + radii)).clamp(MIN_RADIUS_M, self.max_radius_m),  # equation 5
             angles_rad=wrap_angle(self.share * (gaussians.angles_rad + angles)),

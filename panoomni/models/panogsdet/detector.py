@@ -19,6 +19,7 @@ from panoomni.models.panogsdet.blocks import Optimisation
 from panoomni.models.panogsdet.gaussians import Gaussians
 from panoomni.models.panogsdet.head import DetectionHead, assign, head_losses
 from panoomni.models.panogsdet.lifting import Lifting
+from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.range_maps import range_on_sphere
 from panoomni.models.panogsdet.selection import merge_cells, suppress_cells
 from panoomni.models.panogsdet.splat_loss import SplatLoss
@@ -93,7 +94,7 @@ class GaussianDetector(Trainable):
         if not (2 <= self.lifting.grid_rows <= 1024 and min(sizes) > 0):
             raise PanoOmniError("GaussianDetector needs lifting.grid_rows from 2 to 1024, and every size above 0.")
 
-    def _gaussians(self, range_m: Tensor, colours: Tensor, features: Tensor) -> tuple[Surface, Gaussians]:
+    def _gaussians(self, range_m: Tensor, colours: Tensor, features: Tensor | Pyramid) -> tuple[Surface, Gaussians]:
         with stage("lifting"):
             surface = find_surface(range_m, self.align_to_walls, _TURN_JITTER_RAD * self.training)
             gaussians = self.lifting(surface, colours, features)
@@ -109,7 +110,7 @@ class GaussianDetector(Trainable):
     @torch.no_grad()
     @stage("head")
     def forward(
-        self, range_m: Tensor, colours: Tensor, features: Tensor, score_thr: float, nms_iou_thr: float
+        self, range_m: Tensor, colours: Tensor, features: Tensor | Pyramid, score_thr: float, nms_iou_thr: float
     ) -> tuple[list[Detections], Gaussians]:
         """Detect the objects in a batch.
 
@@ -136,7 +137,7 @@ class GaussianDetector(Trainable):
         self,
         range_m: Tensor,
         colours: Tensor,
-        features: Tensor,
+        features: Tensor | Pyramid,
         cameras: Sequence[ERPCamera],
         targets: Sequence[RoomTargets],
     ) -> dict[str, Tensor]:

@@ -16,9 +16,10 @@ from panoomni.models.frozen.cache import ROLL_STEPS
 from panoomni.models.frozen.dinov2 import DINOv2
 from panoomni.models.frozen.pretrained import DEFAULT_ENCODER
 from panoomni.models.frozen.sphere_features import sphere_features, sphere_images
-from panoomni.models.layers import WrapConv2d
+from panoomni.models.layers import PointConv2d, WrapConv2d
 from panoomni.models.network import Spec
 from panoomni.models.panogsdet.depth import DepthNetwork, SphereEncoder, neighbour_differences
+from panoomni.ops.dense import infers_on_cpu
 
 _LATITUDE_DIM = 4
 
@@ -27,7 +28,10 @@ def _with_latitude(maps: Tensor) -> Tensor:
     lat = ERPCamera().pixel_angles(maps.shape[2], 1, maps.device)[1]
     # The last is the log range of a floor or ceiling one metre away.
     code = torch.stack([lat.sin(), lat.cos(), (4 * lat).sin(), -lat.sin().abs().clamp(min=0.1).log()])
-    return torch.cat([maps, code.expand(len(maps), -1, -1, maps.shape[3])], 1)
+    parts = [maps, code.expand(len(maps), -1, -1, maps.shape[3])]
+    if infers_on_cpu(maps):  # with the channels last, which the layers after it then keep
+        return torch.cat([one.permute(0, 2, 3, 1) for one in parts], -1).permute(0, 3, 1, 2)
+    return torch.cat(parts, 1)
 
 
 class _Residual(nn.Module):
@@ -58,8 +62,8 @@ class _Enlarge(nn.Module):
 
     def __init__(self, in_dim: int, dim: int) -> None:
         super().__init__()
-        self.narrow, self.refine = nn.Conv2d(in_dim, dim, 1), _Residual(dim)
-        self.detail = nn.Sequential(WrapConv2d(12 + _LATITUDE_DIM, dim, (3, 3)), nn.GELU(), nn.Conv2d(dim, dim, 1))
+        self.narrow, self.refine = PointConv2d(in_dim, dim), _Residual(dim)
+        self.detail = nn.Sequential(WrapConv2d(12 + _LATITUDE_DIM, dim, (3, 3)), nn.GELU(), PointConv2d(dim, dim))
 
     def forward(self, maps: Tensor, images: Tensor) -> Tensor:
         height, width = (2 * side for side in maps.shape[2:])
@@ -122,14 +126,14 @@ class DINOv2Depth(DINOv2Features, DepthNetwork):
             raise PanoOmniError(f"model.depth.hidden_dim is {hidden_dim}. Make it a positive multiple of 32.")
         self.drop = nn.Dropout2d(dropout)
         self.tokens = nn.Sequential(
-            nn.Conv2d(self.feature_dim + _LATITUDE_DIM, hidden_dim, 1),
+            PointConv2d(self.feature_dim + _LATITUDE_DIM, hidden_dim),
             *(self.context_type(hidden_dim) for _ in range(context_layers)),
             _Residual(hidden_dim),
         )
         self.enlarge = nn.ModuleList(
             [_Enlarge(hidden_dim, hidden_dim // 2), _Enlarge(hidden_dim // 2, hidden_dim // 4)]
         )
-        self.log_range = nn.Conv2d(hidden_dim // 4, 1, 1)
+        self.log_range = PointConv2d(hidden_dim // 4, 1)
         nn.init.zeros_(self.log_range.weight)
 
     def _maps(self, features: Tensor, panoramas: Sequence[Panorama]) -> tuple[Tensor, Tensor]:

@@ -10,14 +10,15 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from panoomni.geometry.camera import ERPCamera
-from panoomni.geometry.sampling import resize_wrapped
 from panoomni.geometry.structures import Panorama
-from panoomni.models.frozen.kernels import rounded
+from panoomni.models.frozen.precision import rounded
 from panoomni.models.frozen.pretrained import DEFAULT_ENCODER
-from panoomni.models.layers import WrapConv2d, mlp, zero_linear
+from panoomni.models.layers import Linear, PointConv2d, WrapConv2d, mlp, zero_linear
 from panoomni.models.network import Spec
 from panoomni.models.panogsdet.dinov2_depth import DINOv2Depth
+from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.survey import Survey, SurveyTargets
+from panoomni.ops.dense import attend
 
 NYU40_COUNT = 41  # with 0 for an unknown pixel
 _USUAL_HEIGHT_M, _USUAL_CEILING = 1.45, 0.85  # the ceiling's height over the camera is in camera heights
@@ -29,7 +30,7 @@ class _PooledContext(nn.Module):
     def __init__(self, dim: int) -> None:
         super().__init__()
         self.place, self.norms = WrapConv2d(dim, dim, (7, 7), groups=dim), nn.ModuleList(map(nn.LayerNorm, [dim] * 2))
-        self.queries, self.sources, self.out = nn.Linear(dim, dim), nn.Linear(dim, 2 * dim), nn.Linear(dim, dim)
+        self.queries, self.sources, self.out = Linear(dim, dim), Linear(dim, 2 * dim), Linear(dim, dim)
         self.mix = mlp(dim, 2 * dim, dim)
 
     def forward(self, maps: Tensor) -> Tensor:
@@ -37,9 +38,7 @@ class _PooledContext(nn.Module):
         normed = self.norms[0](tokens)
         pooled = F.avg_pool2d(normed.permute(0, 3, 1, 2), 2).permute(0, 2, 3, 1)
         parts = (self.queries(normed), *self.sources(pooled).chunk(2, -1))
-        read = F.scaled_dot_product_attention(
-            *(one.flatten(1, 2).unflatten(-1, (-1, 32)).transpose(1, 2) for one in parts)
-        )
+        read = attend(*(one.flatten(1, 2).unflatten(-1, (-1, 32)).transpose(1, 2) for one in parts))
         tokens = tokens + self.out(read.transpose(1, 2).reshape(tokens.shape))
         return (tokens + self.mix(self.norms[1](tokens))).permute(0, 3, 1, 2)
 
@@ -77,8 +76,8 @@ class DINOv2Room(DINOv2Depth):
     ) -> None:
         super().__init__(encoder, encoder_layers, token_rows, hidden_dim, context_layers, dropout)
         self.token_shift, self.feature_dim = token_shift, hidden_dim + hidden_dim // 4
-        self.logits, self.walls = nn.Conv2d(hidden_dim // 4, NYU40_COUNT, 1), nn.Conv2d(hidden_dim // 4, 2, 1)
-        self.votes = nn.Sequential(nn.LayerNorm(hidden_dim), nn.Linear(hidden_dim, 128), nn.GELU(), zero_linear(128, 4))
+        self.logits, self.walls = PointConv2d(hidden_dim // 4, NYU40_COUNT), PointConv2d(hidden_dim // 4, 2)
+        self.votes = nn.Sequential(nn.LayerNorm(hidden_dim), Linear(hidden_dim, 128), nn.GELU(), zero_linear(128, 4))
 
     @classmethod
     def pretrained_spec(cls, spec: Spec) -> dict[str, Any] | None:
@@ -108,10 +107,9 @@ class DINOv2Room(DINOv2Depth):
         log_level = ERPCamera().pixel_angles(maps.shape[2], 1, maps.device)[1].cos().log()
         further, weights = self.walls(maps).unbind(1)
         log_walls = ((log_range.detach() + log_level + further / 4) * (weights + 4 * log_level).softmax(1)).sum(1)
-        enlarged = resize_wrapped(tokens, *maps.shape[2:])
-        return Survey(  # the features are stored with their channels last, as lifting reads them
+        return Survey(
             height_m[:, None, None] * log_range.exp(),
-            torch.cat([one.permute(0, 2, 3, 1) for one in (enlarged, maps)], -1).permute(0, 3, 1, 2),
+            Pyramid(tokens, maps),
             self.logits(maps),
             height_m[:, None] * log_walls.clamp(-5, 5).exp(),
             torch.stack([-height_m, height_m * ceiling], -1),

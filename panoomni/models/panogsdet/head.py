@@ -6,13 +6,12 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
-from torchvision.ops import sigmoid_focal_loss
 
 from panoomni.geometry.boxes import box_corners
 from panoomni.geometry.iou import rotated_iou_3d
 from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.geometry.structures import Rows
-from panoomni.models.layers import mean_or_zero, mlp
+from panoomni.models.layers import Linear, mean_or_zero, mlp
 from panoomni.models.panogsdet.blocks import ConvPair
 from panoomni.models.panogsdet.gaussians import Gaussians
 from panoomni.models.panogsdet.targets import BACKGROUND, UNSURE
@@ -136,7 +135,7 @@ class DetectionHead(nn.Module):
         super().__init__()
         self.cell_m, self.foreground_thr, self.positives = cell_m, foreground_thr, positives
         self.image_share = image_share
-        self.embed = nn.Sequential(nn.Linear(in_dim + 7, dim), nn.GELU())
+        self.embed = nn.Sequential(Linear(in_dim + 7, dim), nn.GELU())
         self.down = nn.ModuleList(ConvPair(dim, 3) for _ in range(levels))
         self.coarsen = nn.ModuleList(nn.Linear(dim + 3, dim) for _ in range(levels - 1))
         self.refine = nn.ModuleList(mlp(dim + 3, dim, dim) for _ in range(levels - 1))
@@ -213,6 +212,8 @@ def head_losses(
         errors = F.binary_cross_entropy_with_logits(cells.confidences, targets, reduction="none")
         errors = errors * (cells.confidences.sigmoid() - targets).square()
     else:
+        from torchvision.ops import sigmoid_focal_loss  # torchvision takes a second to import
+
         errors = sigmoid_focal_loss(cells.confidences, positive.float())
     owned = owners >= 0
     class_errors = F.cross_entropy(cells.class_logits[owned], labels[owners[owned]], reduction="none")

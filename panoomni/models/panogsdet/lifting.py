@@ -1,14 +1,17 @@
 """Semantic Gaussian lifting (the paper's section II-A, equations 1 and 2)."""
 
 import math
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from panoomni.geometry.sampling import resize_wrapped
-from panoomni.models.layers import mlp
+from panoomni.models.layers import Linear, mlp
 from panoomni.models.panogsdet.gaussians import Gaussians
+from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.surface import Surface
+from panoomni.ops.dense import infers_on_cpu
 
 MIN_RADIUS_M = 0.002
 _MAX_SPACINGS = 1.5  # a Gaussian wider than this many of its pixels only blurs its neighbours, at a high cost
@@ -17,11 +20,24 @@ _CUES = 12
 
 def class_layer(in_dim: int, num_classes: int) -> nn.Linear:
     """A layer that gives logits of the classes and then the background, whose probability starts at 0.9."""
-    layer = nn.Linear(in_dim, num_classes + 1)
+    layer = Linear(in_dim, num_classes + 1)
     with torch.no_grad():
         layer.weight.normal_(std=0.01)
         layer.bias.zero_()[-1] = math.log(9 * num_classes)
     return layer
+
+
+def class_probabilities(logits: Tensor) -> Tensor:
+    """Take the softmax of each row.
+
+    Args:
+        logits: (N, classes + 1).
+
+    Returns:
+        (N, classes + 1).
+    """
+    # Rows this short do not fill a CPU's vector, and take five times as long as columns.
+    return logits.T.softmax(0).T.contiguous() if infers_on_cpu(logits) else logits.softmax(-1)
 
 
 class Lifting(nn.Module):
@@ -56,9 +72,16 @@ class Lifting(nn.Module):
         self.image = nn.Sequential(nn.LayerNorm(feature_dim), nn.Dropout(self.dropout), project)
         self.shape = mlp(self.dim, self.dim, 7)
 
-    def _image_features(self, features: Tensor, surface: Surface) -> Tensor | float:
+    def _image_features(self, features: Tensor | Pyramid, surface: Surface) -> Tensor | float:
         """The features (N, dim) of the image at the surface's known pixels."""
-        maps = self.image(features.permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        if not isinstance(features, Pyramid):
+            maps = self.image(features.permute(0, 2, 3, 1))
+        elif self.training or not infers_on_cpu(features.fine):
+            maps = self.image(features.joined())
+        else:
+            norm, _, (first, activation, last) = cast(Any, self.image)
+            maps = last(activation(features.projected(norm, first)))
+        maps = maps.permute(0, 3, 1, 2)
         if self.training:  # so that shape alone must sometimes tell the class
             maps = maps * (torch.rand(len(maps), 1, 1, 1, device=maps.device) >= self.dropout / 2)
         return surface.at_known(resize_wrapped(maps, *surface.known.shape[1:]).permute(0, 2, 3, 1))
@@ -70,7 +93,7 @@ class Lifting(nn.Module):
         radii = (shape[:, :3].sigmoid() * limit_m).clamp(min=MIN_RADIUS_M)
         return radii, (shape[:, 3:6].sigmoid() - 0.5) * math.tau, (shape[:, 6] + 1).sigmoid()
 
-    def forward(self, surface: Surface, colours: Tensor, features: Tensor) -> Gaussians:
+    def forward(self, surface: Surface, colours: Tensor, features: Tensor | Pyramid) -> Gaussians:
         """Lift a batch.
 
         Args:
@@ -89,4 +112,4 @@ class Lifting(nn.Module):
         cues = self.cues(torch.cat([2 * colours - 1, normals, rays, range_m.log(), heights], -1))
         mixed = self.norm(cues + self._image_features(features, surface))
         shapes = self._shapes(mixed, range_m)
-        return Gaussians(centres, *shapes, self.classes(mixed).softmax(-1), mixed, colours, samples)
+        return Gaussians(centres, *shapes, class_probabilities(self.classes(mixed)), mixed, colours, samples)

@@ -35,6 +35,29 @@ Ranges = Sequence[Tensor | None]
 _WHOLE_CIRCLE = 0.9  # the share of the longitudes that must show for a layout
 
 
+def _camera_heights_m(survey: Survey, range_m: Tensor) -> Tensor:
+    """Each camera's height (B,) by the survey if that knows it, and otherwise by the floor in `range_m` (B, H, W)."""
+    return -floor_heights(range_m) if survey.limits_z_m is None else survey.camera_heights_m()
+
+
+def _height_scales(panoramas: Sequence[Panorama], estimated_m: Tensor) -> Tensor:
+    """The factors (B, 1, 1) from estimated camera heights (B,) to the true ones, and 1 where either is unknown."""
+    true_m = estimated_m.new_tensor([one.camera.height_m or torch.nan for one in panoramas])
+    return (true_m / estimated_m).nan_to_num(1)[:, None, None]
+
+
+def _with_given(range_m: Tensor, given: Ranges, panoramas: Sequence[Panorama]) -> Tensor:
+    """Predicted maps (B, H, 2 * H) over the sphere, with each one that is `given` in place of its own."""
+    maps = zip(range_m, given, panoramas, strict=True)
+    return torch.stack([own if m is None else range_on_sphere(m, one.camera, len(own)).to(own) for own, m, one in maps])
+
+
+def _at_scale_of(range_m: Tensor, survey: Survey, own_m: Tensor) -> Survey:
+    """`survey` at the scale of `range_m` (B, H, 2 * H). `own_m` is its own range on that grid."""
+    ratios = torch.where((range_m > 0) & (own_m > 0), range_m / own_m, torch.nan)[:, ::4, ::4]
+    return survey.scaled(ratios.flatten(1).nanmedian(1).values.nan_to_num(1))
+
+
 class PanoGSDetNetwork(Network):
     """A depth network and the detector on its output. Under autocast, only the depth network's encoder is rounded.
 
@@ -138,35 +161,32 @@ class PanoGSDetNetwork(Network):
             found = replace(found, labels=found.labels.new_tensor(own)[found.labels])
         return found[(found.labels >= 0) & ~under_camera(found.boxes)][: self.max_boxes]
 
+    def _own_survey(self, panoramas: Sequence[Panorama], colours: Tensor, predicts: bool) -> Survey:
+        """As much of the depth network's survey as is needed. Its range is 0 if the decoder need not run."""
+        reads = self.detector is not None and self.detector.uses_features
+        if (predicts and not self.depth_model) or (reads and (self.depth is None or self.depth.decodes_features)):
+            return self._survey(panoramas).scaled(torch.full_like(colours[:, 0, 0, 0], self.range_scale))
+        return Survey(0 * colours[:, 0], self.encode(panoramas) if reads else colours)
+
     @torch.no_grad()
     @stage("depth network")
     def _inputs(
         self, panoramas: Sequence[Panorama], given: Ranges, anchor: bool = False
     ) -> tuple[Tensor, Tensor, Survey]:
         """The detector's range and colours, and a survey at that range's scale. Its own is 0 if none is predicted."""
-        detector, predicts = self.detector, any(one is None for one in given)
-        rows, reads = detector.lifting.grid_rows if detector else 64, detector is not None and detector.uses_features
-        colours = sphere_images(panoramas, rows)
-        if (predicts and not self.depth_model) or (reads and (self.depth is None or self.depth.decodes_features)):
-            survey = self._survey(panoramas).scaled(torch.full_like(colours[:, 0, 0, 0], self.range_scale))
-        else:
-            survey = Survey(0 * colours[:, 0], self.encode(panoramas) if reads else colours)
+        rows = self.detector.lifting.grid_rows if self.detector else 64
+        colours, predicts = sphere_images(panoramas, rows), any(one is None for one in given)
+        survey = self._own_survey(panoramas, colours, predicts)
         own = resize_wrapped(survey.range_m[:, None], rows, 2 * rows)[:, 0] * (colours.amax(1) > 0)
-        ranges, other = own.clone(), None
         if predicts and self.depth_model:
-            other = torch.stack([model_range(self.depth_model, one) for one in panoramas])
-            ranges = torch.stack([range_on_sphere(one, ERPCamera(), rows) for one in other])
-        if predicts and anchor:
-            heights_m = ranges.new_tensor([one.camera.height_m or torch.nan for one in panoramas])
-            knows = other is None and survey.limits_z_m is not None
-            scales = (heights_m / (survey.camera_heights_m() if knows else -floor_heights(ranges))).nan_to_num(1)
-            ranges, other = scales[:, None, None] * ranges, None if other is None else scales[:, None, None] * other
-        for index, (panorama, range_m) in enumerate(zip(panoramas, given, strict=True)):
-            if range_m is not None:
-                ranges[index] = range_on_sphere(range_m, panorama.camera, rows)
-        ratios = torch.where((ranges > 0) & (own > 0), ranges / own, torch.nan)[:, ::4, ::4]
-        survey = survey.scaled(ratios.flatten(1).nanmedian(1).values.nan_to_num(1))
-        return ranges, colours, survey if other is None else replace(survey, range_m=other)
+            maps = torch.stack([model_range(self.depth_model, one) for one in panoramas])
+            ranges = torch.stack([range_on_sphere(one, ERPCamera(), rows) for one in maps])
+            scales = _height_scales(panoramas, -floor_heights(ranges)) if anchor else 1
+            ranges = _with_given(scales * ranges, given, panoramas)
+            return ranges, colours, replace(_at_scale_of(ranges, survey, own), range_m=scales * maps)
+        scales = _height_scales(panoramas, _camera_heights_m(survey, own)) if predicts and anchor else 1
+        ranges = _with_given(scales * own, given, panoramas)
+        return ranges, colours, _at_scale_of(ranges, survey, own)
 
     @torch.no_grad()
     def estimate_range(self, panoramas: Sequence[Panorama]) -> list[tuple[Tensor, RoomLayout | None]]:
@@ -207,7 +227,7 @@ class PanoGSDetNetwork(Network):
             detect = full_precision(self.detector.__call__)
             least_score = LEAST_RAW_SCORE if self.review else self.score_thr
             results, gaussians = detect(ranges, colours, survey.features, least_score, self.nms_iou_thr)
-        heights_m = -floor_heights(ranges) if survey.limits_z_m is None else survey.camera_heights_m()
+        heights_m = _camera_heights_m(survey, ranges)
         rooms, whole = [], ((colours.amax((1, 2)) > 0).float().mean(1) >= _WHOLE_CIRCLE).tolist()
         for index, (panorama, range_m) in enumerate(zip(panoramas, given, strict=True)):
             found, own, predicted = Detections.none(), None, survey.range_m[index]

@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from mmengine.registry import MODELS
 from torch import Tensor, nn
-from torchvision.ops import stochastic_depth
-from torchvision.transforms.functional import normalize
 
 from panoomni.geometry.sampling import resize_wrapped, wrap_columns
 from panoomni.geometry.structures import Panorama
@@ -77,6 +75,8 @@ class _Block(nn.Module):
         self.drop_path = drop_path
 
     def forward(self, maps: Tensor) -> Tensor:
+        from torchvision.ops import stochastic_depth  # torchvision takes a second to import
+
         maps = maps + stochastic_depth(self.dattn(self.norm1(maps)), self.drop_path, "row", self.training)
         return maps + stochastic_depth(self.mlp(self.norm2(maps)), self.drop_path, "row", self.training)
 
@@ -140,6 +140,8 @@ class PanoFormer(DepthNetwork):
                 nn.init.zeros_(layer.bias)
 
     def encode(self, panoramas: Sequence[Panorama]) -> Tensor:
+        from torchvision.transforms.functional import normalize
+
         side_px = (_STRIDE_PX * math.ceil(side / _STRIDE_PX) for side in (self.rows_px, 2 * self.rows_px))
         images = resize_wrapped(sphere_images(panoramas, self.rows_px), *side_px)
         maps, skips = self.input_proj(normalize(images, [0.485, 0.456, 0.406], [0.229, 0.224, 0.225])), []

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,10 @@ class Surface:
     floor_z_m: Tensor
     turns_rad: Tensor
 
+    @cached_property
+    def _known_rows(self) -> Tensor:
+        return self.known.flatten().nonzero()[:, 0]
+
     def at_known(self, maps: Tensor) -> Tensor:
         """Gather the values at the known pixels.
 
@@ -41,7 +46,7 @@ class Surface:
         Returns:
             (N, C), in the order of the samples and then their pixels.
         """
-        return maps.reshape(self.known.numel(), -1).index_select(0, self.known.flatten().nonzero()[:, 0])
+        return maps.reshape(self.known.numel(), -1).index_select(0, self._known_rows)
 
 
 def floor_heights(range_m: Tensor) -> Tensor:

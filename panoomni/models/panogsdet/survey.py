@@ -8,6 +8,7 @@ from torch import Tensor
 
 from panoomni.geometry.outlines import fit_outline
 from panoomni.geometry.room_layout import RoomLayout
+from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.surface import floor_heights
 
 
@@ -17,14 +18,14 @@ class Survey:
 
     Attributes:
         range_m: (B, H, 2 * H) along the ray.
-        features: (B, C, h, 2 * h) that lifting reads.
+        features: (B, C, h, 2 * h) that lifting reads, or a pyramid that stands for them.
         logits: (B, 41, H, 2 * H) of each pixel's NYU40 id.
         walls_m: (B, 2 * H) for each column, the distance along the floor to the room's wall.
         limits_z_m: (B, 2) the heights of the floor, which is below 0, and of the ceiling.
     """
 
     range_m: Tensor
-    features: Tensor
+    features: Tensor | Pyramid
     logits: Tensor | None = None
     walls_m: Tensor | None = None
     limits_z_m: Tensor | None = None

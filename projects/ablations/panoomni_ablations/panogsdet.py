@@ -8,6 +8,7 @@ from torch import Tensor
 
 from panoomni.models.panogsdet import GaussianDetector, Gaussians
 from panoomni.models.panogsdet.lifting import Lifting
+from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.surface import Surface
 
 _OPACITY = 0.9
@@ -19,7 +20,7 @@ class PointLifting(Lifting):
     def _add_layers(self, feature_dim: int) -> None:
         pass
 
-    def _image_features(self, features: Tensor, surface: Surface) -> float:
+    def _image_features(self, features: Tensor | Pyramid, surface: Surface) -> float:
         return 0.0
 
     def _shapes(self, features: Tensor, range_m: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -107,7 +107,8 @@ class _Fit:
         self.states[..., 0, 6] = torch.arange(HEADINGS, device=lon.device) * math.tau / HEADINGS
 
     def _angles(self, boxes: Tensor, outlines: Tensor) -> tuple[Tensor, Tensor]:
-        x, y, z = to_view_frame(self.axes, box_points(boxes, outlines)).unbind(-1)
+        # A CPU's atan2 is several times as fast on contiguous values.
+        x, y, z = to_view_frame(self.axes, box_points(boxes, outlines)).movedim(-1, 0).contiguous()
         return torch.atan2(y, x), torch.atan2(z, x)
 
     def touching_points(self, states: Tensor) -> Tensor:
