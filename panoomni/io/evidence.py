@@ -17,7 +17,7 @@ def thumbnail(rgb: NDArray[np.uint8]) -> Thumbnail:
     """An image (H, W, 3) averaged down to about 512 pixels across, as floats from 0 to 255."""
     height, width = rgb.shape[:2]
     step = max(round(max(width, height) / _THUMBNAIL_PX), 1)
-    rows = rgb[:: max(step // 2, 1)]  # fewer rows alias a little, and save most of the time
+    rows = np.ascontiguousarray(rgb[:: max(step // 2, 1)])  # fewer rows alias a little, and save most of the time
     size = (max(width // step, 8), max(height // step, 8))
     return np.array(Image.fromarray(rows).resize(size, Image.Resampling.BOX), np.float32)
 

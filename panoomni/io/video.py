@@ -26,6 +26,7 @@ from panoomni.paths import atomic_write
 # A playlist under a video's name could otherwise make FFmpeg open other files and addresses.
 _ONLY_PLAIN_FILES = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
 _CLOCK = Fraction(1, 90000)
+_DECODE_ON_S = 1.0  # about the time between a camera's key frames
 _SAMPLED_SHARES = (0.5, 0.25, 0.75, 0.1, 0.9)  # of the duration
 
 
@@ -55,7 +56,7 @@ class Frame:
         width, height = round(scale * frame.width), round(scale * frame.height)
         pixels = frame.reformat(width, height, "rgb48le" if is_hdr else "rgb24", interpolation="AREA").to_ndarray()
         pixels = tone_map_bt2100(pixels, transfer) if is_hdr else pixels
-        return Source(self._video.tags, size_px, np.rot90(pixels, turns).astype(np.uint8, order="C"))
+        return Source(self._video.tags, size_px, np.require(np.rot90(pixels, turns), np.uint8, ["C", "W"]))
 
 
 class Video:
@@ -79,6 +80,8 @@ class Video:
         check_size((self._stream.height, self._stream.width), str(path))
         self.rate, self.count = self._stream.average_rate or Fraction(30), self._stream.frames or None
         self.transfer = self._stream.codec_context.color_trc
+        self._start_s: float | None = None
+        self._last: tuple[float, Iterator[av.VideoFrame]] | None = None  # what `frame_at` gave, and what follows it
 
     @cached_property
     def tags(self) -> SphereTags:
@@ -139,12 +142,22 @@ class Video:
             raise self._unreadable(f"it ends after {index} frames")
 
     def frame_at(self, time_s: float) -> Frame:
-        """The frame that was at `time_s`, found without decoding all before it. Its index is not known."""
+        """The frame that was at `time_s`, found without decoding all before it. Its index is not known.
+
+        It may be called again, and is quickest for a frame just after the last.
+        """
         try:
-            start_s = next(self._file.decode(self._stream)).time or 0.0
-            self._file.seek(int((start_s + time_s) * av.time_base))
-            for frame in self._file.decode(self._stream):
-                if (frame.time or 0.0) >= start_s + time_s - 1e-4:
+            if self._start_s is None:
+                self._start_s = next(self._file.decode(self._stream)).time or 0.0
+            wanted_s, last, self._last = self._start_s + time_s, self._last, None
+            if last and 1e-4 < wanted_s - last[0] <= _DECODE_ON_S:
+                frames = last[1]
+            else:
+                self._file.seek(int(wanted_s * av.time_base))
+                frames = self._file.decode(self._stream)
+            for frame in frames:
+                if (frame.time or 0.0) >= wanted_s - 1e-4:
+                    self._last = frame.time or 0.0, frames
                     return Frame(-1, time_s, frame, self)
         except (av.FFmpegError, StopIteration) as error:
             raise self._unreadable(str(error)) from error
@@ -165,20 +178,23 @@ def count_frames(path: Path) -> int:
 
 
 @contextmanager
-def write_video(path: Path, rate: Fraction, crf: int = 22) -> Iterator[Callable[[Image.Image, float], None]]:
+def write_video(
+    path: Path, rate: Fraction, crf: int = 22, preset: str = "veryfast"
+) -> Iterator[Callable[[Image.Image, float], None]]:
     """Gives a function that adds an image at a time in seconds to an H.264 MP4. All take the first one's size.
 
-    A lower `crf` gives a better and larger video.
+    A lower `crf` gives a better and larger video. `preset` is x264's.
     """
     with atomic_write(path) as partial, av.open(str(partial), "w", "mp4") as file:
-        stream = file.add_stream("h264", rate, {"preset": "veryfast", "crf": str(crf), "tune": "zerolatency"})
+        stream = file.add_stream("h264", rate, {"preset": preset, "crf": str(crf), "tune": "zerolatency"})
         stream.pix_fmt, stream.codec_context.time_base, last = "yuv420p", _CLOCK, -1
 
         def add(image: Image.Image, time_s: float) -> None:
             nonlocal last
             if last < 0:
                 stream.width, stream.height = (side + side % 2 for side in image.size)
-            frame = av.VideoFrame.from_image(ImageOps.pad(image, (stream.width, stream.height)))
+            size_px = stream.width, stream.height
+            frame = av.VideoFrame.from_image(image if image.size == size_px else ImageOps.pad(image, size_px))
             frame.pts = last = max(round(time_s / _CLOCK), last + 1)
             frame.time_base = _CLOCK
             file.mux(stream.encode(frame))

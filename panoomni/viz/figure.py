@@ -9,6 +9,7 @@ from PIL import Image
 
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.room_layout import RoomLayout
+from panoomni.io.png import encode_png
 from panoomni.paths import atomic_write
 from panoomni.viz.birds_eye import draw_birds_eye
 from panoomni.viz.captions import draw_legend, draw_tags, font_px, place_tags
@@ -52,4 +53,4 @@ def draw_figure(
 def save_figure(figure: Image.Image, path: str | Path) -> None:
     """Write `figure` as a PNG file."""
     with atomic_write(path) as partial:
-        figure.save(partial, "PNG", compress_level=1)
+        partial.write_bytes(encode_png(np.asarray(figure if figure.mode == "RGB" else figure.convert("RGB"))))
