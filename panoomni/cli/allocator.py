@@ -3,7 +3,10 @@
 import atexit
 import ctypes
 import gc
+import os
 import platform
+import sys
+from collections.abc import Callable
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
 
@@ -17,6 +20,25 @@ def keep_freed_memory() -> None:
 
 
 def collect_less_often() -> None:
-    """Spare the garbage collector most passes over what torch and transformers import, at the start and at the exit."""
+    """Spare the garbage collector most passes over what torch imports, at the start and at the exit."""
     gc.set_threshold(20_000, 20, 20)
     atexit.register(gc.freeze)
+
+
+def without_teardown(command: Callable[[], int]) -> int:
+    """Run `command`, after which the process is to end with the status that it returns.
+
+    Threads are still joined, and the exit handlers that `command` registers still run. Only the unloading of torch is
+    skipped, which takes 0.2 s to free what the system frees anyway.
+    """
+    statuses: list[int] = []
+
+    @atexit.register  # before the command's own, so that it runs after them
+    def leave() -> None:
+        if statuses:
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(statuses[0])
+
+    statuses.append(command())
+    return statuses[0]

@@ -3,10 +3,11 @@
 import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from panoomni import __version__
 from panoomni.cli import cache, configs, convert, detect, evaluate, experiments, export, labels, report, stack, view
-from panoomni.cli.allocator import collect_less_often, keep_freed_memory
+from panoomni.cli.allocator import collect_less_often, keep_freed_memory, without_teardown
 from panoomni.errors import PanoOmniError
 
 
@@ -39,7 +40,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # no other program shares the process
         collect_less_often()
         sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    return run_command(build_parser().parse_args(argv))
+    args = build_parser().parse_args(argv)
+    is_script = Path(getattr(sys.modules["__main__"], "__file__", "")).name == "panoomni"
+    if argv is None and is_script and sys.argv[1] == "detect":
+        return without_teardown(lambda: run_command(args))
+    return run_command(args)
 
 
 def run_command(args: argparse.Namespace) -> int:

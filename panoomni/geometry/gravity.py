@@ -7,7 +7,7 @@ frame. Each line votes for the row that it points at, and the frame with most vo
 import math
 
 import numpy as np
-from scipy.spatial.transform import Rotation
+from scipy.linalg import expm
 from torch import Tensor
 
 from panoomni.geometry.lines import Array, Lines, find_lines
@@ -175,7 +175,7 @@ def _refine(lines: Lines, frames: Array, tolerance_deg: float) -> tuple[Array, A
     slopes = np.cross(frames[:, :, None], lines.normals).reshape(*shape, 3)
     weighted = (slopes * (votes / variances).reshape(*shape, 1)).transpose(0, 2, 1)
     covariances = np.linalg.inv(weighted @ slopes + np.eye(3))  # a prior of one radian, for frames with no lines
-    turns = Rotation.from_rotvec(-(covariances @ weighted @ misses)[..., 0]).as_matrix()
+    turns = expm(np.cross((covariances @ weighted @ misses).transpose(0, 2, 1), np.eye(3)))  # by the step's opposite
     return frames @ turns.transpose(0, 2, 1), covariances
 
 

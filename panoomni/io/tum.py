@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from panoomni.errors import PanoOmniError
 from panoomni.io.rows import Row, note, read_text, tidy
@@ -109,6 +108,8 @@ def _levelling(rotations: Floats, travel: Floats) -> Floats:
     Up is the axis that the camera turns about. Where it hardly turns, up is square to its travel, and what that leaves
     open is the camera's own mean up.
     """
+    from scipy.spatial.transform import Rotation
+
     mean = rotations.mean(0)
     up = np.linalg.solve(np.eye(3) - mean @ mean.T + 0.01 * travel + 1e-4 * np.eye(3), mean[:, 2])
     up /= np.linalg.norm(up)
@@ -123,6 +124,8 @@ def read_tum(path: Path, scale: float = 1.0) -> Trajectory:
     It has a tilt only if it is visual SLAM's, whose orientations are those of the video's own pixels. A robot's body
     tilts whether or not its camera has levelled the video.
     """
+    from scipy.spatial.transform import Rotation  # not sooner, as `detect` with no poses would wait for it
+
     numbers, places = _read_numbers(path)
     xyz, rotations = numbers[:, 1:4] * scale, Rotation.from_quat(numbers[:, 4:]).as_matrix()
     if (axes := _find_axes(rotations, xyz)) is None:

@@ -1,6 +1,7 @@
 """A room by both methods: PanoGSDet's furniture, and the people, screens and other things that OmniAct3D finds."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -10,11 +11,14 @@ from panoomni.geometry.outlines import keep_inside
 from panoomni.geometry.regions import box_regions, region_iou
 from panoomni.geometry.sphere import horizontal_range, points_to_angles
 from panoomni.geometry.structures import Detections, Panorama
+from panoomni.models.frozen.prompted import Owl
 from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
-from panoomni.models.omniact3d.open_detector.rings import room_rings
+from panoomni.models.omniact3d.open_detector.rings import Ring, detection_rings, room_rings
+from panoomni.models.outdoors import is_room
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.models.panogsdet.review import MIRROR_ID, PICTURE_ID, SAME_OBJECT_IOU, sample_regions
 
+OUTDOOR_PARTS = ("geometry", "erga", "varc", "fusion")  # the learnt geometry, where a room has its own range
 _PERSON = "pedestrian"
 _MAP_SPREAD = 0.1  # of the log range that the room's map gives an object
 
@@ -46,13 +50,25 @@ def settle(found: Detections, room: Room, person: int) -> Detections:
     return replace(found, boxes=boxes, range_stds_m=None)[(inside >= 0.5) | (found.labels == person)]
 
 
+def look_less_in_rooms(network: OmniAct3DNetwork) -> None:
+    """Give its 2D detectors four views in a room, and their usual ones elsewhere."""
+    assert isinstance(network.detector, OpenDetector)
+
+    def rings_of(panorama: Panorama, is_square: bool) -> tuple[Ring, ...]:
+        return room_rings(panorama, is_square) if is_room(panorama) else detection_rings(panorama)
+
+    network.detector.finders = [
+        replace(finder, rings_of=partial(rings_of, is_square=isinstance(finder.detector, Owl)))
+        for finder in network.detector.finders
+    ]
+
+
 class Indoors:
     """Both shipped networks as one detector of rooms.
 
     Args:
         furniture: It gives the room, the camera's height and its own classes.
-        others: It has none of those classes. It is cut down to what a room needs: four views, and the lift
-            without the learnt geometry, since the room's own range is at hand.
+        others: It has none of those classes, and is loaded without the `OUTDOOR_PARTS`. It is given four views.
 
     Attributes:
         classes: Those of `furniture` and then those of `others`.
@@ -63,7 +79,6 @@ class Indoors:
     def __init__(self, furniture: PanoGSDetNetwork, others: OmniAct3DNetwork) -> None:
         assert isinstance(others.detector, OpenDetector)
         others.detector.finders = [replace(finder, rings_of=room_rings) for finder in others.detector.finders]
-        others.geometry = others.erga = others.varc = others.fusion = None
         self.furniture, self.others, self.classes = furniture, others, (*furniture.classes, *others.classes)
 
     def __call__(self, panorama: Panorama, range_m: Tensor | None, score_thr: float) -> Room:

@@ -1,7 +1,8 @@
 """The model file: trained parts, spec and classes in one safetensors file. docs/formats.md describes it."""
 
+import filecmp
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from panoomni.models.network import Network
 from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
 from panoomni.models.omniact3d.open_detector.retarget import retarget
 from panoomni.models.panogsdet import PanoGSDetNetwork
-from panoomni.paths import ASSETS, atomic_write, file_digest
+from panoomni.paths import ASSETS, atomic_write
 
 SUFFIX = ".safetensors"
 SHIPPED = {name: ASSETS / f"{name}{SUFFIX}" for name in ("omniact3d", "panogsdet")}
@@ -31,7 +32,7 @@ _REMEDY = "Use a whole copy of a model file that training wrote."
 def is_shipped(model: str, name: str) -> bool:
     """Whether `model` names the shipped model `name`, or a copy of its file."""
     path = SHIPPED.get(model, Path(model))
-    return path == SHIPPED[name] or (path.is_file() and file_digest(path) == file_digest(SHIPPED[name]))
+    return path == SHIPPED[name] or (path.is_file() and filecmp.cmp(path, SHIPPED[name], shallow=False))
 
 
 def build_part(spec: dict[str, Any]) -> Trainable:
@@ -150,6 +151,7 @@ def load_model(
     classes: str | Sequence[str] | None = None,
     detector_2d: str | None = None,
     depth_model: str | None = None,
+    without: Collection[str] = (),
 ) -> Network:
     """The network in a model file, a bundle or one of `SHIPPED`, on the CPU in eval mode. Nothing is run as code.
 
@@ -158,6 +160,7 @@ def load_model(
             and a text-prompted one for any that are left.
         detector_2d: OmniAct3D: a Hugging Face 2D detector, by hub name or folder, in place of its own.
         depth_model: PanoGSDet: a Hugging Face metric depth model, likewise, to give the range.
+        without: Parts to leave out, by the names of their stages.
     """
     path = SHIPPED.get(str(path), Path(path))
     if path.suffix.lower() == ".py":
@@ -169,7 +172,9 @@ def load_model(
         raise PanoOmniError(f"{path} is a training checkpoint, which can run code. {remedy}.")
     bundle = Bundle(path) if path.is_dir() else None
     method, spec, weights, commits = read_model_file(path / MODEL_FILE if bundle else path)
+    weights = {name: weight for name, weight in weights.items() if name.partition(".")[0] not in without}
     try:
+        spec = {name: part for name, part in spec.items() if name not in without}
         if bundle:
             bundle.locate(spec)
         rename_frozen(spec, lambda name: at_commit(name, commits.get(name)))

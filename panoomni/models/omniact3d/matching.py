@@ -4,7 +4,6 @@ import math
 
 import torch
 import torch.nn.functional as F
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from panoomni.geometry.boxes import states_to_boxes, wrap_states
@@ -28,6 +27,8 @@ def match(regions: Tensor, scores: Tensor, labels: Tensor, targets: Targets) -> 
     Returns:
         Indices (P,) of hypotheses, and (P,) of their ground truth.
     """
+    from scipy.optimize import linear_sum_assignment  # only training needs it
+
     iou = region_iou(regions, box_regions(targets.boxes))
     allowed = (iou >= MIN_IOU) & (labels[:, None] == targets.labels)
     gain = torch.where(allowed, iou + 0.5 * scores[:, None], 0).cpu().numpy()

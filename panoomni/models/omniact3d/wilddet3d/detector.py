@@ -6,7 +6,6 @@ from dataclasses import dataclass
 import torch
 from mmengine.registry import MODELS
 from torch import Tensor
-from torchvision.ops import batched_nms
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
@@ -121,6 +120,8 @@ class WildDet3D(FrozenDetector[Features]):
 
     @torch.no_grad()
     def encode(self, panorama: Panorama, targets: Targets | None = None) -> tuple[Features, Tensor]:
+        from torchvision.ops import batched_nms  # torchvision takes a second to import
+
         self._keep_to_one_set_of_weights()
         found = (
             self.run_branches(panorama) if (cache := cache_in_force()) is None else self._from_cache(panorama, cache)

@@ -1,0 +1,55 @@
+"""With no gradient, a CPU takes quicker paths. They give what the paths of training give."""
+
+import pytest
+import torch
+from torch import nn
+
+from panoomni.geometry.sampling import wrap_columns
+from panoomni.io.photos import read_photo
+from panoomni.models.indoors import OUTDOOR_PARTS
+from panoomni.models.model_file import SHIPPED, is_shipped, load_model
+from panoomni.models.panogsdet.pyramid import Pyramid
+from panoomni.models.panogsdet.surface import find_surface
+from panoomni.paths import SAMPLE_PANORAMA
+
+
+@torch.no_grad()
+def test_a_pyramid_is_projected_as_its_joined_map_is():
+    pyramid = Pyramid(1 + 3 * torch.randn(2, 40, 4, 8), torch.randn(2, 10, 16, 32))
+    norm, layer = nn.LayerNorm(50), nn.Linear(50, 7)
+    norm.weight.normal_(), norm.bias.normal_()
+    torch.testing.assert_close(pyramid.projected(norm, layer), layer(norm(pyramid.joined())))
+
+
+@pytest.mark.parametrize("columns", [1, 7])
+def test_wrapping_keeps_the_channels_last(columns):
+    maps = torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last)
+    wrapped = wrap_columns(maps, columns)
+    assert torch.equal(wrapped, maps[..., torch.arange(-columns, 5 + columns) % 5]) and wrapped.stride(1) == 1
+
+
+def test_the_shipped_decoder_and_lifting_give_the_same_with_a_gradient_and_without():
+    network, panorama = load_model("panogsdet"), read_photo(SAMPLE_PANORAMA).panorama
+    features, colours = torch.randn(1, network.depth.encoder.dim, 16, 32), torch.rand(1, 3, 128, 256)
+    surface = find_surface(2 + torch.rand(1, 128, 256), align_to_walls=False)
+
+    def outputs():
+        survey = network.depth.survey(features, [panorama])
+        gaussians = network.detector.lifting(surface, colours, survey.features)
+        return survey.range_m, survey.logits, survey.walls_m, gaussians.features, gaussians.probs
+
+    torch.testing.assert_close(torch.no_grad()(outputs)(), outputs(), atol=1e-3, rtol=1e-3)
+
+
+def test_parts_that_are_left_out_are_not_built():
+    network = load_model("omniact3d", without=OUTDOOR_PARTS)
+    assert [name for name, _ in network.named_children()] == ["detector", "aghe"]
+    assert not set(OUTDOOR_PARTS) & set(network.spec)
+
+
+def test_a_copy_of_a_shipped_model_is_known_by_its_content(tmp_path):
+    content, copy = SHIPPED["omniact3d"].read_bytes(), tmp_path / "copy.safetensors"
+    copy.write_bytes(content)
+    assert is_shipped(str(copy), "omniact3d") and not is_shipped(str(copy), "panogsdet")
+    (other := tmp_path / "other.safetensors").write_bytes(content[:-1] + bytes([content[-1] ^ 1]))
+    assert not is_shipped(str(other), "omniact3d")
