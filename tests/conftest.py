@@ -10,6 +10,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from panoomni.paths import cache_dir
+
 settings.register_profile("quick", max_examples=60, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -23,6 +25,8 @@ def seeded():
 @pytest.fixture(scope="session", autouse=True)
 def own_cache():
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        (graphs := cache_dir() / "graphs").mkdir(parents=True, exist_ok=True)
+        Path(folder, "graphs").symlink_to(graphs)  # they take seconds to compile, so the workers share them
         patch.setenv("PANOOMNI_CACHE", folder)
         yield
 

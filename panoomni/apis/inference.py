@@ -23,9 +23,10 @@ from panoomni.io.output_names import path_in_record
 from panoomni.io.photos import Photo, read_photo
 from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
-from panoomni.models.frozen.kernels import Precision, frozen_precision, has_native_bfloat16
-from panoomni.models.indoors import Indoors
-from panoomni.models.model_file import is_shipped, load_model
+from panoomni.models.frozen.precision import Precision, frozen_precision
+from panoomni.models.frozen.runtime import runs_graphs
+from panoomni.models.indoors import OUTDOOR_PARTS, Indoors, look_less_in_rooms
+from panoomni.models.model_file import SHIPPED, is_shipped, load_model
 from panoomni.models.outdoors import OutdoorsError, is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.paths import atomic_write
@@ -124,8 +125,8 @@ class Detector:
         device: By default a GPU if there is one.
         score_thr: The least score to report. By default 0.4 for a model with calibrated scores, as the shipped ones
             have, and otherwise 0.5 for OmniAct3D and 0.3 for PanoGSDet.
-        precision: The frozen networks run in `float32` or `bfloat16`. By default `float32`, as in tools/test.py, except
-            for the shipped models on a CPU with instructions for `bfloat16`, where that loses no accuracy.
+        precision: The frozen networks run in `float32`, `bfloat16` or, on an x86 CPU, `int8`. By default the shipped
+            models take `int8` there. Anything else takes `float32`, as in tools/test.py.
         **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them. With either of
             the first two, `auto` is OmniAct3D.
     """
@@ -138,19 +139,24 @@ class Detector:
         precision: Precision | None = None,
         **changes: Any,
     ) -> None:
-        if precision not in (None, "float32", "bfloat16"):
-            raise PanoOmniError(f"precision is '{precision}'. Choose float32 or bfloat16.")
+        if precision not in (None, "float32", "bfloat16", "int8"):
+            raise PanoOmniError(f"precision is '{precision}'. Choose float32, bfloat16 or int8.")
         if score_thr is not None and not 0 <= score_thr <= 1:
             raise PanoOmniError(f"score_thr is {score_thr}, which is not a score from 0 to 1.")
         self.device = choose_device(device)
+        if precision == "int8" and not runs_graphs(self.device):
+            raise PanoOmniError("int8 needs an x86 CPU. Choose float32 or bfloat16, or give --device cpu.")
+        is_auto = model == "auto"
         self._chooses = model == "auto" and changes.get("classes") is None and not changes.get("detector_2d")
         self._depth_model = changes.pop("depth_model", None) if self._chooses else None
         self._score_thr, self._lock = score_thr, threading.Lock()
         self._indoors: Indoors | None = None
         model = "omniact3d" if model == "auto" else os.fspath(model)
         self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
-        proven = model in ("omniact3d", "panogsdet") and self.device.type == "cpu" and has_native_bfloat16(self.device)
-        self.precision: Precision = precision or ("bfloat16" if proven else "float32")
+        if is_auto and not self._chooses:
+            look_less_in_rooms(self.network)
+        is_proven = model in SHIPPED and runs_graphs(self.device)
+        self.precision: Precision = precision or ("int8" if is_proven else "float32")
 
     def _load(self, model: str, **changes: Any) -> Any:
         network = load_model(model, **changes).to(self.device)
@@ -162,7 +168,7 @@ class Detector:
             if self._indoors is None:
                 furniture = self._load("panogsdet", depth_model=self._depth_model)
                 rest = [name for name in self.network.classes if name not in furniture.classes]
-                self._indoors = Indoors(furniture, self._load("omniact3d", classes=rest))
+                self._indoors = Indoors(furniture, self._load("omniact3d", classes=rest, without=OUTDOOR_PARTS))
             return self._indoors
 
     @property
@@ -235,6 +241,8 @@ class Detector:
 
     def _detect(self, panorama: Panorama, given: Tensor | None, score_thr: float) -> tuple[Objects, Room | None]:
         network, room = self.network.down_to(score_thr), None
+        for finder in getattr(network.detector, "finders", ()):
+            finder.detector.preload(self.device)
         if self._chooses and (given is not None or is_room(panorama)):
             indoors = self._for_rooms()
             room = indoors(panorama, given, score_thr)

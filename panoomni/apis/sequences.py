@@ -122,7 +122,7 @@ def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
             Video(path) as video,
             atomic_write(record) as partial,
             partial.open("w", encoding="utf-8") as file,
-            write_video(film, video.rate / batch.every) as add_image,
+            write_video(film, video.rate / batch.every, preset="superfast") as add_image,
         ):
             draw, files = Film(), {"files": {"vis": path_in_record(film, record)}}
             for frame, seen in zip(_frames(video, first, batch.every, "drawing"), journal, strict=False):
@@ -170,7 +170,7 @@ def run_tour(batch: Batch, inputs: Sequence[tuple[Path, Path]]) -> tuple[Outcome
         mapper.finish()
         for index, (path, name) in enumerate(tqdm(inputs, "drawing", leave=False, unit="photo", disable=None)):
             objects = mapper.revise(next(iter(journals[path])), index, None, None)
-            result = Result(**vars(objects), photo=photo_of(path, None, objects))
+            result = Result(**vars(objects), photo=photo_of(path, objects))
             if batch.exports:  # a room's Gaussians are too large to keep for the second pass
                 result = replace(batch.detector.run(read_photo(path, batch.capture_of(path))), **vars(objects))
             source = path_in_record(path, records[path])

@@ -79,7 +79,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--detector", metavar="NAME", help="OmniAct3D: another Hugging Face 2D detector, by hub name or folder")
     add("--depth-model", metavar="NAME", help="PanoGSDet: a Hugging Face metric depth model, by hub name or folder")
     add("--depth", type=Path, metavar="FILE", help="PanoGSDet: the image's range map, in metres or millimetres")
-    add("--precision", choices=["float32", "bfloat16"], help="of the frozen networks (default: see docs/speed.md)")
+    add("--precision", choices=["float32", "bfloat16", "int8"], help="of the frozen networks; see docs/speed.md")
     add("--device", metavar="D", help="cpu, cuda, cuda:1, ... (default: cuda if there is one)")
     parser.set_defaults(run=_run)
 

@@ -16,7 +16,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.models.bundle import FORMAT_VERSION, MANIFEST, MODEL_FILE, frozen_settings
 from panoomni.models.frozen.detector_2d import ClosedDetector
 from panoomni.models.frozen.dinov2 import DINOv2
-from panoomni.models.frozen.kernels import frozen_precision
+from panoomni.models.frozen.precision import frozen_precision
 from panoomni.models.frozen.pretrained import GRAPH_FILE, load_config, load_pretrained, load_tokenizer
 from panoomni.models.frozen.prompted import prompted_family
 from panoomni.models.model_file import load_model, save_model

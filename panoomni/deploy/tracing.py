@@ -10,19 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.frozen.graph import Call
 from panoomni.models.frozen.onnx_graph import INPUT, OnnxGraph
 
 OPSET = 17
 _TOLERANCE = 2e-3  # of an output's largest value
-
-
-class _Call(nn.Module):
-    def __init__(self, owner: nn.Module, function: Callable[[Tensor], Any]) -> None:
-        super().__init__()
-        self.owner, self.function = owner, function
-
-    def forward(self, images: Tensor) -> Any:
-        return self.function(images)
 
 
 def _as_tuple(outputs: Any) -> tuple[Tensor, ...]:
@@ -49,7 +41,7 @@ def write_graph(path: Path, owner: nn.Module, function: Callable[[Tensor], Any],
         expected = _as_tuple(function(checked))
         try:
             with torch.enable_grad():  # or torch's transformer layers take a fused path that has no ONNX form
-                torch.onnx.export(_Call(owner, function).eval(), (traced,), str(path), **options)
+                torch.onnx.export(Call(owner, function).eval(), (traced,), str(path), **options)
             outputs = _as_tuple(OnnxGraph(path)(checked))
         except Exception as error:  # the exporter's and the runtime's exceptions share no base class
             reason = str(error).strip().partition("\n")[0][:300]

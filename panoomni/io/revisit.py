@@ -4,11 +4,10 @@ from pathlib import Path
 
 from panoomni.geometry.placement import Placement
 from panoomni.io.capture import Capture
-from panoomni.io.inputs import is_video
 from panoomni.io.photos import MAX_CIRCLE_PX, Photo, develop, read_photo
 from panoomni.io.recognition import Reading
 from panoomni.io.results import Objects
-from panoomni.io.video import Frame, Video
+from panoomni.io.video import Frame
 
 
 def _as_read(objects: Objects) -> tuple[Capture, Reading]:
@@ -21,10 +20,7 @@ def photo_of_frame(frame: Frame, objects: Objects, max_circle_px: int = MAX_CIRC
     return develop(frame.load, *_as_read(objects), max_circle_px)
 
 
-def photo_of(source: Path, time_s: float | None, objects: Objects, max_circle_px: int = MAX_CIRCLE_PX) -> Photo:
-    """The level panorama in which `objects` were found: the photo `source`, or that video's frame at `time_s`."""
-    if not is_video(source):
-        capture, reading = _as_read(objects)
-        return read_photo(source, capture, reading=reading, max_circle_px=max_circle_px)
-    with Video(source) as video:
-        return photo_of_frame(video.frame_at(time_s or 0.0), objects, max_circle_px)
+def photo_of(source: Path, objects: Objects, max_circle_px: int = MAX_CIRCLE_PX) -> Photo:
+    """The level panorama of the photo `source`, in which `objects` were found."""
+    capture, reading = _as_read(objects)
+    return read_photo(source, capture, reading=reading, max_circle_px=max_circle_px)

@@ -16,7 +16,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.structures import Panorama
 from panoomni.models.frozen.cache import FeatureCache, caching
-from panoomni.models.frozen.kernels import frozen_precision, has_native_bfloat16
+from panoomni.models.frozen.precision import frozen_precision, has_native_bfloat16
 from panoomni.models.frozen.proposal_cache import AugmentedPanorama, ProposalCache, caching_proposals
 from panoomni.models.migrations import drop_flags
 from panoomni.models.network import Network

@@ -41,7 +41,7 @@ def _as_before(frame: Objects, before: Objects, was: Pose, now: Pose) -> Objects
 
 
 class Mapper:
-    """Give it each frame with `add` or `skip`, call `finish`, pass each frame through `revise`, and then take the `map`.
+    """Give it each frame by `add` or `skip`, call `finish`, pass each frame through `revise`, and take the `map`.
 
     Args:
         score_thr: The least score of a track that is reported. Give it weaker predictions too, which fill gaps.
@@ -57,6 +57,7 @@ class Mapper:
         self._overlap: dict[int, Array] = {}  # by stop, the key that each sighting had in the last stretch
         self._poses, self._counts = np.zeros((0, 4)), np.zeros(0, int)
         self._spool = tempfile.TemporaryFile()  # noqa: SIM115
+        self._latest: Objects
         self._moments, self._stops = list[Moment](), list[Stop]()
 
     def __enter__(self) -> "Mapper":
@@ -186,7 +187,7 @@ class Mapper:
             step_s = ends[1].time_s - ends[0].time_s
             reports = reports_between(reports, self._reports(moment.stop + 1), share_between(moment, ends), step_s)
             fitted = pose_between(moment, ends, self._poses[moment.stop : moment.stop + 2], self._has_poses)
-        pose = Pose(*fitted[:3].tolist(), float(wrap(fitted[3])))
+        pose = Pose(*map(float, (*fitted[:3], wrap(fitted[3]))))
         if not moment.is_searched:
             objects = _as_before(objects, self._latest, self._stops[-1].pose, pose)
         self._stops.append(Stop(result, frame, time_s, pose))

@@ -24,6 +24,7 @@ from websockets.sync.client import connect
 from panoomni.cli.main import main
 from panoomni.io.box_table import read_box_table
 from panoomni.io.maps import MapObject, read_map
+from panoomni.io.video import Video
 from panoomni.viz.style import IGNORED_COLOUR
 from panoomni.viz.viewer import Viewer
 from panoomni.viz.viewer.library import viewable
@@ -266,6 +267,13 @@ def test_a_map_is_corrected_in_the_page_and_becomes_a_dataset(browser, tmp_path)
     assert main([*shlex.split(command)[1:], "--out-dir", str(tmp_path / "data"), "--workers", "1"]) == 0
     infos = pickle.loads((tmp_path / "data/custom_infos_train.pkl").read_bytes())
     assert set(infos["metainfo"]["categories"]) == {"=" + MARKUP, "crate", "person"}
+
+
+def test_an_open_video_gives_each_frame_in_any_order(tmp_path):
+    write_walk(tmp_path)
+    with Video(tmp_path / "walk.mp4") as video:
+        for index in (1, 2, 2, 3, 0, 2, 1, 0, 3):
+            assert np.median(video.frame_at(index / 2).load(64).rgb) == pytest.approx(GREYS[index], abs=4)
 
 
 def test_a_grey_box_is_one_that_is_saved_as_ignored(tmp_path):

@@ -8,7 +8,7 @@ from panoomni.geometry.boxes import turn_boxes
 from panoomni.geometry.structures import Panorama
 from panoomni.models.frozen.cache import FeatureCache, caching
 from panoomni.models.frozen.features import crop_noise, frozen_crops
-from panoomni.models.frozen.kernels import frozen_precision
+from panoomni.models.frozen.precision import frozen_precision
 from panoomni.models.omniact3d.aghe import crop_views
 
 CPU = torch.device("cpu")

@@ -23,7 +23,7 @@ from panoomni.apis.inference import choose_device
 from panoomni.cli.arguments import positive
 from panoomni.cli.main import run_command
 from panoomni.io.tables import as_text
-from panoomni.models.frozen.kernels import frozen_precision
+from panoomni.models.frozen.precision import frozen_precision
 from panoomni.plugin.checkpoints import load_whole, read_checkpoint
 from panoomni.plugin.detectors import StagedDetector
 from panoomni.plugin.from_labels import resolve_from_labels

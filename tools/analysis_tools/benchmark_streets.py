@@ -107,7 +107,11 @@ def main(argv: list[str] | None = None) -> int:
     add("--frames", type=Path, metavar="FILE", help=text)
     add("--model", default="omniact3d", help="a model file or a bundle (default: %(default)s)")
     add("--device", help="default: a GPU if there is one")
-    add("--precision", choices=["float32", "bfloat16"], help="of the frozen networks (default: as `panoomni detect`)")
+    add(
+        "--precision",
+        choices=["float32", "bfloat16", "int8"],
+        help="of the frozen networks (default: as `panoomni detect`)",
+    )
     parser.set_defaults(run=run)
     return run_command(parser.parse_args(argv))
 

@@ -98,6 +98,7 @@ def run(args: argparse.Namespace) -> int:
     counts = defaultdict[str, Counter[str]](Counter)
     for folder in args.folders:
         one = Recording(folder, detector)
+        ways: dict[str, Sequence[Pose | Tensor]]
         ways = {"No poses": one.images, "True poses": one.poses, "Noisy poses": one.noisy_poses}
         for way in [*ways, "Live", "Single frames"] if one.is_drive else ways:
             start_s = time.process_time()

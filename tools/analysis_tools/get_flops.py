@@ -19,7 +19,7 @@ from panoomni.cli.main import run_command
 from panoomni.geometry.camera import ERPCamera
 from panoomni.io.images import read_rgb
 from panoomni.io.tables import as_text
-from panoomni.models.frozen.kernels import frozen_precision
+from panoomni.models.frozen.precision import frozen_precision
 from panoomni.paths import SAMPLE_PANORAMA
 from panoomni.plugin.datasets import innermost_dataset
 from panoomni.plugin.detectors import StagedDetector

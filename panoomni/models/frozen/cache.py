@@ -14,7 +14,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from panoomni.models.frozen.kernels import precision_in_force
+from panoomni.models.frozen.precision import precision_in_force
 from panoomni.paths import atomic_write, cache_dir
 
 ROLL_STEPS = 8  # cached images roll by these shares of the circle, so token columns come in multiples of it

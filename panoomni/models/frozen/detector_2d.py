@@ -1,17 +1,23 @@
 """A frozen Hugging Face 2D detector with classes of its own."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
 from types import SimpleNamespace
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
-from panoomni.models.frozen.kernels import FoldedResNet, frozen_kernels
+from panoomni.models.frozen.graph import Graph
 from panoomni.models.frozen.names import name_key
-from panoomni.models.frozen.pretrained import load_config, load_pretrained
+from panoomni.models.frozen.pretrained import Pretrained, load_config, load_pretrained, read_config
+from panoomni.models.frozen.revisions import is_pinned, split_revision
+from panoomni.models.frozen.runtime import runs_graphs
 
 MIN_SCORE = 0.05
+_AUTO_CLASS = "AutoModelForObjectDetection"
 # Models with COCO's 91 ids name these too, though COCO has no example of them.
 _NEVER_IN_COCO = {
     12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate",
@@ -24,7 +30,6 @@ class Detector2D(ABC):
 
     name: str
     label_ids: dict[str, int]
-    _batches_on_cpu = False  # for most, a batch only spills the processor's cache
 
     def ids_of(self, label: str) -> list[int]:
         """Its index for `label`, or else those for other spellings of it."""
@@ -37,6 +42,9 @@ class Detector2D(ABC):
     def digest(self) -> str:
         """Differs whenever the detections would."""
 
+    def preload(self, device: torch.device) -> None:  # noqa: B027
+        """Start to load what it will need on `device`, while other work goes on."""
+
     def detect(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
         """Call the detector, in the batches that are quickest on the images' device.
 
@@ -47,7 +55,7 @@ class Detector2D(ABC):
             For each image: boxes (N, 4) as left, top, right and bottom in fractions of its sides, scores (N,) and label
             ids (N,).
         """
-        batches = [images] if images.is_cuda or self._batches_on_cpu else images.split(1)
+        batches = [images] if images.is_cuda else images.split(1)  # a batch only spills a processor's cache
         return [one for batch in batches if len(batch) for one in self(batch)]
 
     @abstractmethod
@@ -63,26 +71,65 @@ class Detector2D(ABC):
         """
 
 
+def _predict(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
+    outputs = network(pixel_values=images)
+    return outputs.logits, outputs.pred_boxes
+
+
+@cache
+def detr_graph(name: str) -> Graph:
+    """`ClosedDetector.predict` of a pinned DETR, as a function of one RGB image from 0 to 1."""
+
+    def source() -> tuple[nn.Module, Callable[[Tensor], Any]]:
+        model = Pretrained(name, _AUTO_CLASS)  # not the shared copy, so that it is freed
+        return model.network, lambda images: _predict(model.network, model.normalise(images))
+
+    repository, revision = split_revision(name)
+    return Graph(
+        repository, str(revision), source, torch.zeros(1, 3, 64, 96), (2, 3), exact_floats=True
+    )  # or edges would move
+
+
+def corners_of(boxes: Tensor) -> Tensor:
+    """Give rectangles by their edges.
+
+    Args:
+        boxes: (..., 4) centre and size.
+
+    Returns:
+        (..., 4) left, top, right and bottom.
+    """
+    centres, sizes = boxes.chunk(2, -1)
+    return torch.cat([centres - sizes / 2, centres + sizes / 2], -1)
+
+
+def _as_found(logits: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """DETR's outputs for one image as `Detector2D` gives them. Its last class is "no object"."""
+    scores, labels = logits[0].softmax(-1)[:, :-1].max(-1)
+    kept = scores > MIN_SCORE
+    return corners_of(boxes[0, kept]).clamp(0, 1), scores[kept], labels[kept]
+
+
+def _check_kind(name: str) -> None:
+    from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
+
+    if type(config := load_config(name)) not in MODEL_FOR_OBJECT_DETECTION_MAPPING:
+        raise PanoOmniError(
+            f"'{name}' is a {config.model_type} model, which cannot serve as the 2D detector. Name an object "
+            "detector such as DETR, YOLOS or RT-DETR, or an OWL-ViT, OWLv2 or Grounding DINO."
+        )
+
+
 class ClosedDetector(Detector2D):
     """A model of `AutoModelForObjectDetection`: DETR, YOLOS, RT-DETR and their kin."""
 
     def __init__(self, name: str) -> None:
-        from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
-
-        config = load_config(name)
-        if type(config) not in MODEL_FOR_OBJECT_DETECTION_MAPPING:
-            raise PanoOmniError(
-                f"'{name}' is a {config.model_type} model, which cannot serve as the 2D detector. Name an object "
-                "detector such as DETR, YOLOS or RT-DETR, or an OWL-ViT, OWLv2 or Grounding DINO."
-            )
-        self.name = name
-        self._model = load_pretrained(name, "AutoModelForObjectDetection")
-        if config.model_type == "detr" and not self._model.graph:
-            for part in filter(FoldedResNet.fits, self._model.network.modules()):
-                if not isinstance(part.forward, FoldedResNet):
-                    part.forward = FoldedResNet(part)
-                self._batches_on_cpu = True
-        names = {int(index): label.lower() for index, label in config.id2label.items()}
+        config = read_config(name)
+        self._graph = detr_graph(name) if is_pinned(name) and config["model_type"] == "detr" else None
+        if self._graph is None:
+            _check_kind(name)
+        self.name, self._model = name, load_pretrained(name, _AUTO_CLASS)
+        names = {int(index): label.lower() for index, label in config["id2label"].items()}
         self.label_ids = {
             label: index for index, label in names.items() if label not in ("n/a", _NEVER_IN_COCO.get(index))
         }
@@ -91,6 +138,10 @@ class ClosedDetector(Detector2D):
     def digest(self) -> str:
         size_px = self._model.fixed_size_px
         return f"{self._model.digest}:{size_px}" if size_px else self._model.digest
+
+    def preload(self, device: torch.device) -> None:
+        if self._graph and runs_graphs(device):
+            self._graph.preload()
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Run the network alone.
@@ -101,8 +152,7 @@ class ClosedDetector(Detector2D):
         Returns:
             Its own logits (B, Q, classes) and boxes (B, Q, 4), as centre and size in fractions of the image.
         """
-        outputs = self._model.network(pixel_values=images)
-        return outputs.logits, outputs.pred_boxes
+        return _predict(self._model.network, images)
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -115,11 +165,12 @@ class ClosedDetector(Detector2D):
             For each image: boxes (N, 4) as left, top, right and bottom in fractions of its sides, scores (N,) and label
             ids (N,).
         """
+        if self._graph and runs_graphs(images.device):
+            return [_as_found(*self._graph(image[None])) for image in images]
         # A model that was trained at many sizes reads the view as it is, which is quicker than enlarging it.
         prepare = self._model.process if self._model.fixed_size_px else self._model.normalise
         images = prepare(images)
-        with frozen_kernels(images.device, may_round=False):  # in eight bits, an edge would be 3 pixels off
-            logits, boxes = (self._model.graph or self.predict)(images)
+        logits, boxes = (self._model.graph or self.predict)(images)
         outputs = SimpleNamespace(logits=logits.float(), pred_boxes=boxes.float())
         found = self._model.processor.post_process_object_detection(outputs, threshold=MIN_SCORE)
         return [(one["boxes"].clamp(0, 1), one["scores"], one["labels"]) for one in found]

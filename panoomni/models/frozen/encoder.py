@@ -9,7 +9,7 @@ from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.frozen.dinov2 import DINOv2
-from panoomni.models.frozen.pretrained import load_config, load_pretrained
+from panoomni.models.frozen.pretrained import load_config, load_pretrained, read_config
 
 _USUAL_STRIDE_PX = 16
 _REMEDY = "Name a vision transformer or a convolutional network that takes any size, such as DINOv2, ViT or ResNet."
@@ -99,11 +99,11 @@ class HiddenStateEncoder:
 
 def load_encoder(name: str, layers: int | None = None) -> Encoder:
     """The backbone `name`, a hub name or a folder, read after `layers` blocks or stages if that is given."""
+    if read_config(name)["model_type"].startswith("dinov2"):
+        return DINOv2(name, layers)
     from transformers import MODEL_FOR_OBJECT_DETECTION_MAPPING
 
     config = load_config(name)
-    if config.model_type.startswith("dinov2"):
-        return DINOv2(name, layers)
     # Both kinds would pass the trial, with tokens that are not the image's patches in order.
     if config.model_type == "vit_mae" or type(config) in MODEL_FOR_OBJECT_DETECTION_MAPPING:
         raise PanoOmniError(f"'{name}' is a {config.model_type} model, which cannot serve as the encoder. {_REMEDY}")

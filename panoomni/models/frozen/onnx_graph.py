@@ -1,5 +1,6 @@
 """Running a frozen network in ONNX Runtime."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,7 @@ class OnnxGraph:
     """The ONNX file `path` as a function of images. It computes on the CPU, in ONNX Runtime."""
 
     def __init__(self, path: Path) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would report its use to its maker
         try:
             import onnxruntime
         except ModuleNotFoundError as error:

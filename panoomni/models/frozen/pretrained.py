@@ -1,6 +1,7 @@
 """Loading a frozen Hugging Face network, whole or not at all."""
 
 import hashlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, cached_property
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.models.frozen.onnx_graph import OnnxGraph
-from panoomni.models.frozen.revisions import downloaded_folder, split_revision
+from panoomni.models.frozen.revisions import downloaded_commit, downloaded_folder, is_pinned, split_revision
 from panoomni.paths import file_digest
 
 DEFAULT_DETECTOR_2D = "facebook/detr-resnet-50"
@@ -73,6 +74,14 @@ def load_config(name: str) -> Any:
         return _fetch(transformers.AutoConfig, name)
 
 
+@cache
+def read_config(name: str) -> dict[str, Any]:
+    """That config as plain values. A pinned model's is read without transformers, which takes seconds to import."""
+    if is_pinned(name) and (folder := downloaded_folder(name)):
+        return json.loads((folder / "config.json").read_bytes())
+    return load_config(name).to_dict()
+
+
 def load_tokenizer(name: str) -> Any:
     """The tokenizer of the model `name`."""
     with _loading(name) as transformers:
@@ -84,32 +93,43 @@ class Pretrained:
     """A frozen network with its image processor.
 
     It is not an `nn.Module`, so it stays out of its owner's checkpoints, optimiser, initialisation and train mode.
+    A pinned model that has been downloaded is loaded when it is first needed, which it is not if it runs as a `Graph`.
 
     Attributes:
         graph: From a bundle's folder, the ONNX graph that stands for the network, which is then None.
     """
 
     def __init__(self, name: str, auto_class: str) -> None:
-        with _loading(name) as transformers:
-            self.processor = _fetch(transformers.AutoImageProcessor, name)
-        self.network: Any = None
-        self._graph_file = Path(name, GRAPH_FILE)
+        self._name, self._auto_class, self._graph_file = name, auto_class, Path(name, GRAPH_FILE)
         self.graph = OnnxGraph(self._graph_file) if self._graph_file.is_file() else None
+        if not (is_pinned(name) and downloaded_commit(name)):  # whatever is wrong with it is said at once
+            self.processor, self.network  # noqa: B018
+
+    @cached_property
+    def processor(self) -> Any:
+        """Its image processor."""
+        with _loading(self._name) as transformers:
+            return _fetch(transformers.AutoImageProcessor, self._name)
+
+    @cached_property
+    def network(self) -> Any:
+        """The transformers model."""
         if self.graph:
-            return
-        with _loading(name) as transformers:
-            kind = getattr(transformers, auto_class)
-            self.network, report = _fetch(kind, name, use_safetensors=True, output_loading_info=True)
+            return None
+        # A seeded run must not depend on whether the model was already loaded.
+        with _loading(self._name) as transformers, torch.random.fork_rng(devices=[]):
+            kind = getattr(transformers, self._auto_class)
+            network, report = _fetch(kind, self._name, use_safetensors=True, output_loading_info=True)
         # A classifier's checkpoint has no pooler, and none is read. transformers 4 puts the model's name in front.
         missing = sorted(key for key in report["missing_keys"] if "pooler" not in key.split(".")[:2])
         if len(missing) < len(report["missing_keys"]):
-            self.network.pooler = None
+            network.pooler = None
         if missing:
             raise PanoOmniError(
-                f"The pretrained model '{name}' lacks {len(missing)} weights, such as {missing[0]}, which would be "
-                "random. Name a complete model of this kind."
+                f"The pretrained model '{self._name}' lacks {len(missing)} weights, such as {missing[0]}, which would "
+                "be random. Name a complete model of this kind."
             )
-        self.network.float().eval().requires_grad_(False)
+        return network.float().eval().requires_grad_(False)
 
     @cached_property
     def digest(self) -> str:
@@ -170,5 +190,4 @@ class Pretrained:
 @cache
 def load_pretrained(name: str, auto_class: str) -> Pretrained:
     """The one shared copy of the model `name`, as `split_revision` reads it, built by `transformers.<auto_class>`."""
-    with torch.random.fork_rng(devices=[]):  # a seeded run must not depend on whether the model was already loaded
-        return Pretrained(name, auto_class)
+    return Pretrained(name, auto_class)

@@ -23,6 +23,12 @@ def split_revision(name: str) -> tuple[str, str | None]:
     return repository, revision or PINNED.get(repository)
 
 
+def is_pinned(name: str) -> bool:
+    """Whether `name` means one of `PINNED` at its own commit."""
+    repository, revision = split_revision(name)
+    return revision is not None and revision == PINNED.get(repository)
+
+
 def downloaded_folder(name: str) -> Path | None:
     """The folder, named after its commit, that holds what has been downloaded of the hub's model `name`."""
     from huggingface_hub import try_to_load_from_cache

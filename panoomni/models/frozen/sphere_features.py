@@ -42,7 +42,7 @@ def sphere_features(encoder: DINOv2, panoramas: Sequence[Panorama], token_rows: 
 
     def encode(batch: Sequence[Panorama]) -> Tensor:
         images = wrap_columns(sphere_images(batch, token_rows * encoder.patch_px), _MARGIN_TOKENS * encoder.patch_px)
-        return encoder(images)[1][..., _MARGIN_TOKENS:-_MARGIN_TOKENS]
+        return encoder(images, is_sphere=True)[1][..., _MARGIN_TOKENS:-_MARGIN_TOKENS]
 
     if cache_in_force() is None:
         return encode(panoramas)

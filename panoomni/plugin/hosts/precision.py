@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
 from panoomni.errors import PanoOmniError
-from panoomni.models.frozen.kernels import has_native_bfloat16
+from panoomni.models.frozen.precision import has_native_bfloat16
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 

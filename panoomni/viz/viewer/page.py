@@ -54,6 +54,7 @@ class Viewer:
         """Stop serving, and save what is unsaved. Returns sentences on that, and whether all is now saved."""
         self.worker.stop()
         self.server.stop()
+        self.view.surroundings.close()
         return self._library.close(), not self._library.unsaved()
 
     def _add_controls(self) -> None:

@@ -1,6 +1,7 @@
 """What stands round one stop in the 3D view: the panorama, the room and its points."""
 
 import io
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,10 @@ from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.pose import Pose
 from panoomni.geometry.room_layout import RoomLayout
 from panoomni.geometry.sphere import angles_to_rays
-from panoomni.io.revisit import photo_of
+from panoomni.io.inputs import is_video
+from panoomni.io.revisit import photo_of, photo_of_frame
 from panoomni.io.splats import read_splats
+from panoomni.io.video import Video
 from panoomni.viz.glb import floor_mesh
 from panoomni.viz.style import ROOM_COLOUR
 from panoomni.viz.viewer.document import Record
@@ -53,6 +56,8 @@ class Surroundings:
     def __init__(self, scene: viser.SceneApi) -> None:
         self._scene, self._frame = scene, scene.add_frame("/stop", show_axes=False)
         self._nodes: dict[str, Any] = {}
+        self._open = ExitStack()
+        self._video: Video | None = None
         self.record: Record | None = None
         self.rgb: NDArray[np.uint8] | None = None
 
@@ -72,11 +77,25 @@ class Surroundings:
             node.remove()
         self._nodes, self.record, self.rgb = {}, None, None
 
+    def close(self) -> None:
+        """Close the video that is open."""
+        self._open.close()
+        self._video = None
+
+    def _read(self, record: Record) -> NDArray[np.uint8]:
+        """A video stays open, since the next frame then costs one frame's decoding."""
+        if not is_video(record.source):
+            return photo_of(record.source, record.objects).rgb
+        if self._video is None or self._video.path != record.source:
+            self.close()
+            self._video = self._open.enter_context(Video(record.source))
+        return photo_of_frame(self._video.frame_at(record.values.get("time_s") or 0.0), record.objects).rgb
+
     def show(self, record: Record, pose: Pose) -> None:
         """Show `record` at `pose` in the scene. If its image cannot be read, the rest is shown all the same."""
         scene, rgb = self._scene, None
         try:  # first, so that the earlier panorama stays for as long as this takes
-            rgb = photo_of(record.source, record.values.get("time_s"), record.objects).rgb
+            rgb = self._read(record)
             sphere = _sphere(rgb, record.objects.camera)
         finally:
             self.clear()

@@ -13,7 +13,7 @@ from panoomni.geometry.sampling import resize, wrap_columns
 from panoomni.geometry.structures import Panorama, Targets
 from panoomni.models.frozen.encoder import load_encoder
 from panoomni.models.frozen.features import Weights, frozen_outputs
-from panoomni.models.frozen.kernels import rounded
+from panoomni.models.frozen.precision import rounded
 from panoomni.models.frozen.pretrained import DEFAULT_ENCODER
 from panoomni.models.layers import Trainable, mean_or_zero
 from panoomni.models.omniact3d.matching import range_likelihood_loss, state_error
