@@ -8,7 +8,7 @@ import platform
 import sys
 from collections.abc import Callable
 
-_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # glibc's numbers for them
+_TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for them
 
 
 def keep_freed_memory() -> None:
@@ -17,6 +17,7 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         if mallopt(_MMAP_THRESHOLD, 32 << 20):
             mallopt(_TRIM_THRESHOLD, 256 << 20)
+            mallopt(_ARENA_MAX, 1)  # or each thread keeps blocks of its own, and gives large ones back
 
 
 def collect_less_often() -> None:

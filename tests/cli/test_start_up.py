@@ -1,32 +1,32 @@
 """What a process pays before and after its one photo."""
 
+import os
+import shutil
 import subprocess
 import sys
 
+import pytest
+import torch
+
+from panoomni import Detector
+from panoomni.models.frozen.runtime import runs_graphs
 from panoomni.paths import SAMPLE_PANORAMA
 
 HEAVY = (
-    *("torchvision", "torch._dynamo", "sympy", "scipy.optimize", "scipy.spatial", "scipy.signal"),
+    *("transformers", "timm", "torchvision", "torch._dynamo", "sympy", "scipy.optimize", "scipy.spatial", "scipy.signal"),
     *("av", "cv2", "matplotlib", "numba", "trimesh", "viser"),
 )
-# It stops at the import of transformers, which brings many of them with it.
-DETECT = """
-import os, sys
-from panoomni.cli.main import main
-
-def report():
-    print("imported:", *sys.modules, flush=True)
-    os._exit(0)
-
-sys.addaudithook(lambda event, given: event == "import" and given[0] == "transformers" and report())
-assert main(sys.argv[1:]) == 0
-report()
-"""
+DETECT = "import sys; from panoomni.cli.main import main; assert not main(sys.argv[1:]); print('imported:', *sys.modules)"
 
 
-def test_detect_on_a_photo_imports_nothing_heavy(tmp_path):
-    command = [sys.executable, "-c", DETECT, "detect", SAMPLE_PANORAMA, "--out-dir", tmp_path]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("imported:")[1].split()
+@pytest.mark.skipif(not runs_graphs(torch.device("cpu")), reason="OpenVINO is installed only for x86")
+def test_detect_on_two_photos_imports_nothing_heavy_once_its_graphs_are_cached(tmp_path):
+    Detector(device="cpu")(SAMPLE_PANORAMA)
+    for name in ("a.jpg", "b.jpg"):
+        shutil.copy(SAMPLE_PANORAMA, tmp_path / name)
+    command = [sys.executable, "-c", DETECT, "detect", tmp_path, "--out-dir", tmp_path / "out", "--device", "cpu"]
+    two_at_once = os.environ | {"OMP_NUM_THREADS": "2"}
+    imported = subprocess.check_output(command, text=True, env=two_at_once).split("imported:")[1].split()
     assert "panoomni.apis.inference" in imported
     assert not set(HEAVY) & set(imported)
 

@@ -85,9 +85,7 @@ def detr_graph(name: str) -> Graph:
         return model.network, lambda images: _predict(model.network, model.normalise(images))
 
     repository, revision = split_revision(name)
-    return Graph(
-        repository, str(revision), source, torch.zeros(1, 3, 64, 96), (2, 3), exact_floats=True
-    )  # or edges would move
+    return Graph(repository, str(revision), source, torch.zeros(1, 3, 64, 96), (2, 3))
 
 
 def corners_of(boxes: Tensor) -> Tensor:

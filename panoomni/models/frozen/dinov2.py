@@ -16,7 +16,7 @@ from panoomni.models.frozen.pretrained import Pretrained, load_pretrained, read_
 from panoomni.models.frozen.revisions import is_pinned, split_revision
 from panoomni.models.frozen.runtime import runs_graphs
 
-_THINNED_FROM_ROWS, _THINNED_FROM_LAT_DEG, _LEAST_COLUMNS = 24, 20.0, 8
+_THINNED_FROM_ROWS, _KEPT_SHARE, _LEAST_COLUMNS = 24, 1.06, 8  # times the cosine of the latitude
 
 
 def _blocks(network: Any, taps: Sequence[int], tokens: Tensor) -> Tensor:
@@ -32,7 +32,7 @@ def _thinning(rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
     """The tokens to keep of a whole sphere, and for each of all the kept one before it and how far on it lies."""
     kept, places = [0], [np.zeros(1)]  # the class token
     for row in range(rows):
-        share = math.sin((row + 0.5) / rows * math.pi) / math.cos(math.radians(_THINNED_FROM_LAT_DEG))
+        share = _KEPT_SHARE * math.sin((row + 0.5) / rows * math.pi)
         own = np.linspace(0, columns - 1, min(max(round(share * columns), _LEAST_COLUMNS), columns)).round()
         places.append(len(kept) + np.interp(np.arange(columns), own, np.arange(len(own))))
         kept += (1 + row * columns + own.astype(int)).tolist()
@@ -63,7 +63,7 @@ def dinov2_graph(name: str, taps: tuple[int, ...], sphere_px: tuple[int, ...] | 
 
     repository, revision = split_revision(name)
     example, free_axes = (torch.zeros(1, 3, *sphere_px), ()) if sphere_px else (torch.zeros(2, 3, 28, 42), (0, 2, 3))
-    return Graph(repository, f"{revision}:{taps}:{sphere_px}", source, example, free_axes)
+    return Graph(repository, f"{revision}:{taps}:{sphere_px and (sphere_px, _KEPT_SHARE)}", source, example, free_axes)
 
 
 class DINOv2:

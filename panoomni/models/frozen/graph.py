@@ -2,6 +2,7 @@
 
 import gc
 import hashlib
+import mmap
 import sys
 import threading
 import warnings
@@ -65,7 +66,6 @@ class Graph:
         source: Loads it. With the graph in the cache, that is never needed.
         example: A small input.
         free_axes: Those of the input whose lengths may differ from the example's.
-        exact_floats: What `int8` leaves in floats is float32, even where bfloat16 is quicker.
     """
 
     def __init__(
@@ -75,10 +75,8 @@ class Graph:
         source: Source,
         example: Tensor,
         free_axes: Sequence[int],
-        exact_floats: bool = False,
     ) -> None:
         self.title, self._key, self._source, self._example, self._free_axes = title, key, source, example, free_axes
-        self._exact = ("float32", "int8") if exact_floats else ("float32",)
         self._compiled, self._lock, self._own = dict[str, Any](), threading.Lock(), threading.local()
 
     def trace(self) -> Any:
@@ -117,8 +115,13 @@ class Graph:
         path.parent.mkdir(parents=True, exist_ok=True)
 
         def read() -> Any:
-            content = openvino().Tensor(np.memmap(path, np.uint8, "c"), shared_memory=True)
-            return core().import_model(content, "CPU", options), content  # the graph goes on reading it
+            with path.open("rb") as file:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+            tensor = openvino().Tensor(np.frombuffer(content, np.uint8), shared_memory=True)
+            compiled = core().import_model(tensor, "CPU", options)
+            if sys.platform == "linux":  # most weights have been laid out anew, and the rest are read again
+                content.madvise(mmap.MADV_DONTNEED)
+            return compiled, tensor
 
         with FileLock(path.with_suffix(".lock")):  # another process may be compiling it
             with suppress(FileNotFoundError, RuntimeError, ValueError):
@@ -135,7 +138,7 @@ class Graph:
             return self._compiled[name][0]
 
     def _wanted(self) -> tuple[str, dict[str, Any]]:
-        return (precision := precision_asked()), settings(precision not in self._exact)
+        return (precision := precision_asked()), settings(precision != "float32")
 
     def preload(self) -> None:
         """If it is in the cache, start to load it on another thread."""

@@ -11,6 +11,8 @@ import torch
 
 from panoomni.models.frozen.precision import precision_asked
 
+_STARTING = threading.Lock()
+
 
 @cache
 def _is_installed() -> bool:
@@ -23,21 +25,28 @@ def runs_graphs(device: torch.device) -> bool:
 
 
 @cache
-def openvino() -> Any:
-    """The module. Its import would send a report of use to Google Analytics, unless its telemetry cannot load."""
+def _started() -> tuple[Any, Any]:
+    # Its import would send a report of use to Google Analytics, unless its telemetry cannot be loaded.
     had = sys.modules.get("openvino_telemetry")
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     try:
-        return importlib.import_module("openvino")
+        module = importlib.import_module("openvino")
     finally:
         del sys.modules["openvino_telemetry"]
         sys.modules.update({"openvino_telemetry": had} if had else {})
+    return module, module.Core()
 
 
-@cache
+def openvino() -> Any:
+    """The module."""
+    with _STARTING:
+        return _started()[0]
+
+
 def core() -> Any:
     """Its one `Core`."""
-    return openvino().Core()
+    with _STARTING:
+        return _started()[1]
 
 
 def has_bfloat16() -> bool:
