@@ -13,10 +13,21 @@ from panoomni.models.frozen.runtime import runs_graphs
 from panoomni.paths import SAMPLE_PANORAMA
 
 HEAVY = (
-    *("transformers", "timm", "torchvision", "torch._dynamo", "sympy", "scipy.optimize", "scipy.spatial", "scipy.signal"),
+    *(
+        "transformers",
+        "timm",
+        "torchvision",
+        "torch._dynamo",
+        "sympy",
+        "scipy.optimize",
+        "scipy.spatial",
+        "scipy.signal",
+    ),
     *("av", "cv2", "matplotlib", "numba", "trimesh", "viser"),
 )
-DETECT = "import sys; from panoomni.cli.main import main; assert not main(sys.argv[1:]); print('imported:', *sys.modules)"
+DETECT = (
+    "import sys; from panoomni.cli.main import main; assert not main(sys.argv[1:]); print('imported:', *sys.modules)"
+)
 
 
 @pytest.mark.skipif(not runs_graphs(torch.device("cpu")), reason="OpenVINO is installed only for x86")

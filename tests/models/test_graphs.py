@@ -110,6 +110,13 @@ def test_a_graph_is_compiled_once_by_two_at_a_time_and_again_if_damaged(layers, 
         assert "Compiling" in capsys.readouterr().err
 
 
+def test_a_graph_runs_where_there_can_be_no_cache(layers, tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("PANOOMNI_CACHE", str(tmp_path / "file"))
+    (result,) = Graph("two layers", "other", lambda: (layers, layers), torch.zeros(1, 2, 64), ())(torch.ones(1, 2, 64))
+    torch.testing.assert_close(result, layers(torch.ones(1, 2, 64)), atol=1e-4, rtol=0)
+
+
 def test_openvinos_telemetry_is_never_loaded():
     program = "import sys; from panoomni.models.frozen.runtime import core; core(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()

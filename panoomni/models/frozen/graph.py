@@ -3,7 +3,9 @@
 import gc
 import hashlib
 import mmap
+import os
 import sys
+import tempfile
 import threading
 import warnings
 from collections.abc import Callable, Sequence
@@ -50,6 +52,20 @@ class Call(nn.Module):
             What it returns.
         """
         return self.function(values)
+
+
+@cache
+def _spare_folder() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory()
+
+
+def graph_file(name: str) -> Path:
+    """Where a compiled file is, or is to go. If the cache cannot be written, that is only for this run."""
+    if (path := cache_dir() / "graphs" / name).exists():
+        return path
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    return path if os.access(path.parent, os.W_OK) else Path(_spare_folder().name, name)
 
 
 @cache
@@ -100,7 +116,7 @@ class Graph:
         integers = (_ranges_digest(), weight_limit()) if precision == "int8" else None
         floats = options["INFERENCE_PRECISION_HINT"]
         made_from = repr((_VERSION, self._key, floats, integers, openvino().__version__, machine))
-        return cache_dir() / "graphs" / f"{hashlib.sha256(made_from.encode()).hexdigest()[:32]}.blob"
+        return graph_file(f"{hashlib.sha256(made_from.encode()).hexdigest()[:32]}.blob")
 
     def _compile(self, path: Path, precision: str, options: dict[str, Any]) -> None:
         print(f"Compiling {self.title} in {precision} for this CPU, which is done once.", file=sys.stderr)
@@ -111,8 +127,7 @@ class Graph:
             partial.write_bytes(core().compile_model(graph, "CPU", options).export_model().getbuffer())
 
     def _load(self, precision: str, options: dict[str, Any]) -> Any:
-        path = self._file(precision, options)
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path, unreadable = self._file(precision, options), suppress(FileNotFoundError, RuntimeError, ValueError)
 
         def read() -> Any:
             with path.open("rb") as file:
@@ -123,8 +138,10 @@ class Graph:
                 content.madvise(mmap.MADV_DONTNEED)
             return compiled, tensor
 
+        with unreadable:
+            return read()
         with FileLock(path.with_suffix(".lock")):  # another process may be compiling it
-            with suppress(FileNotFoundError, RuntimeError, ValueError):
+            with unreadable:
                 return read()
             with _TRACING:
                 self._compile(path, precision, options)

@@ -9,18 +9,18 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from panoomni.models.frozen.graph import Graph
+from panoomni.models.frozen.graph import Graph, graph_file
 from panoomni.models.frozen.precision import frozen_precision
 from panoomni.models.frozen.pretrained import Pretrained, load_tokenizer, read_config
 from panoomni.models.frozen.revisions import split_revision
-from panoomni.paths import atomic_write, cache_dir
+from panoomni.paths import atomic_write
 
 AUTO_CLASS = "AutoModelForZeroShotObjectDetection"
 
 
 @cache
 def _tokenizer(name: str) -> Tokenizer:
-    path = cache_dir() / "graphs" / f"{split_revision(name)[1]}.tokenizer.json"
+    path = graph_file(f"{split_revision(name)[1]}.tokenizer.json")
     if not path.exists():
         with atomic_write(path) as partial:
             partial.write_text(load_tokenizer(name).backend_tokenizer.to_str(), encoding="utf-8")
