@@ -7,7 +7,7 @@ frame. Each line votes for the row that it points at, and the frame with most vo
 import math
 
 import numpy as np
-from scipy.linalg import expm
+import torch
 from torch import Tensor
 
 from panoomni.geometry.lines import Array, Lines, find_lines
@@ -174,9 +174,10 @@ def _refine(lines: Lines, frames: Array, tolerance_deg: float) -> tuple[Array, A
     misses = (frames @ lines.normals.T).reshape(*shape, 1)
     slopes = np.cross(frames[:, :, None], lines.normals).reshape(*shape, 3)
     weighted = (slopes * (votes / variances).reshape(*shape, 1)).transpose(0, 2, 1)
-    covariances = np.linalg.inv(weighted @ slopes + np.eye(3))  # a prior of one radian, for frames with no lines
-    turns = expm(np.cross((covariances @ weighted @ misses).transpose(0, 2, 1), np.eye(3)))  # by the step's opposite
-    return frames @ turns.transpose(0, 2, 1), covariances
+    # In torch, since OpenBLAS would wake its threads for each small matrix. The prior is for frames with no lines.
+    covariances = torch.from_numpy(weighted @ slopes + np.eye(3)).inverse().numpy()
+    steps = np.cross((covariances @ weighted @ misses).transpose(0, 2, 1), np.eye(3))  # by the step's opposite
+    return frames @ torch.from_numpy(steps).contiguous().matrix_exp().mT.numpy(), covariances
 
 
 def _lean_deg(lines: Lines, frame: Array) -> float:

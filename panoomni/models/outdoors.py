@@ -11,6 +11,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.camera import ERPCamera
 from panoomni.geometry.structures import Panorama
 from panoomni.models.frozen.dinov2 import DINOv2
+from panoomni.models.frozen.precision import frozen_precision, precision_asked
 from panoomni.models.frozen.pretrained import DEFAULT_ENCODER
 from panoomni.models.frozen.sphere_features import sphere_features, sphere_images
 from panoomni.paths import ASSETS
@@ -27,7 +28,9 @@ class OutdoorsError(PanoOmniError):
 
 def scene_features(panorama: Panorama) -> Tensor:
     """The direction (C,) of the mean DINOv2 token of what the camera saw, by solid angle."""
-    features = sphere_features(DINOv2(DEFAULT_ENCODER), [panorama], _TOKEN_ROWS)[0]
+    # Never in int8, which would save little and could tip the choice.
+    with frozen_precision("bfloat16" if precision_asked() == "int8" else precision_asked()):
+        features = sphere_features(DINOv2(DEFAULT_ENCODER), [panorama], _TOKEN_ROWS)[0]
     lit = sphere_images([panorama], 4 * _TOKEN_ROWS).amax(1) > 0
     weights = F.avg_pool2d(lit.float(), 4) * ERPCamera().pixel_angles(_TOKEN_ROWS, 1, features.device)[1].cos()
     return F.normalize((features * weights).sum((1, 2)), dim=0).cpu()

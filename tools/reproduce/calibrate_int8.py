@@ -17,7 +17,7 @@ from torch import Tensor
 from panoomni import Detector, PanoOmniError
 from panoomni.cli.main import run_command
 from panoomni.models.frozen.graph import RANGES_FILE, Graph
-from panoomni.models.frozen.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
+from panoomni.models.frozen.pretrained import DEFAULT_DETECTOR_2D
 from panoomni.models.frozen.quantisation import measure_ranges
 
 OUTDOORS = ("braustuble_alley", "canary_wharf", "pedestrian_overpass", "little_paris_eiffel_tower")
@@ -34,8 +34,7 @@ def calibrate(args: argparse.Namespace) -> int:
     shown, run = defaultdict(list), Graph.__call__
 
     def record(graph: Graph, values: Tensor) -> Any:
-        # The small DINOv2 is left in floats, since int8 moved its features by a tenth or more.
-        if values.is_floating_point() and graph.title != DEFAULT_ENCODER:
+        if values.is_floating_point():
             shown[graph].append(values.numpy())
         return run(graph, values)
 
@@ -48,7 +47,8 @@ def calibrate(args: argparse.Namespace) -> int:
         for name in (OUTDOORS[0], *ROOMS[::2]):
             prompted(photos[name])
     ranges = {}
-    for graph, images in shown.items():
+    # Two graphs of one network share their first layers, which then take the ranges of the one that saw more.
+    for graph, images in sorted(shown.items(), key=lambda pair: sum(map(len, pair[1]))):
         samples = images[:: len(images) // MOST_IMAGES + 1]
         # In int8, DETR's transformer would double the error of its boxes, and save little.
         ranges |= measure_ranges(graph.trace(), samples, convolutions_only=graph.title == DEFAULT_DETECTOR_2D)
