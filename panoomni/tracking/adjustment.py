@@ -127,20 +127,16 @@ class Adjustment:
         self._shares = np.stack([1 - (along - before), along - before], -1)
         self._speeds_m_s = np.maximum.reduceat(sightings["usual_speed_m_s"], firsts)
         self._scale_stds, self._moves = scale_stds(np.maximum.reduceat(sightings["score"], firsts)), moves
-        self._far = sums(tracks, sightings["view"][:, 1]) / np.bincount(tracks) - np.quantile(
-            sightings["view"][:, 1], _NEAR_SHARE
-        )
-        counts = (3 * len(path.stops), len(path.stops), 2 * len(self._knot_tracks), len(labels))
-        counts += (sightings["label"].max() + 1, 3)  # type: ignore[assignment]
-        self._count = sum(counts)
+        log_ranges = sightings["view"][:, 1]
+        self._far = sums(tracks, log_ranges) / np.bincount(tracks) - np.quantile(log_ranges, _NEAR_SHARE)
+        # The place of each unknown in one vector.
+        stops, classes = len(path.stops), sightings["label"].max() + 1
+        ends = np.cumsum([3 * stops, stops, 2 * len(self._knot_tracks), len(labels), classes, 3])
         poses, self._at_stop_scale, knots, self._at_scale, self._at_class, rest = np.split(
-            np.arange(self._count), np.cumsum(counts)[:-1]
+            np.arange(ends[-1]), ends[:-1]
         )
-        self._at_pose, self._at_knot, (self._at_scene, self._at_mount, self._at_trend) = (
-            poses.reshape(-1, 3),
-            knots.reshape(-1, 2),
-            rest,
-        )
+        self._count, self._at_pose, self._at_knot = int(ends[-1]), poses.reshape(-1, 3), knots.reshape(-1, 2)
+        self._at_scene, self._at_mount, self._at_trend = rest
 
     def _track_priors(self, rows: _Rows) -> Array:
         """Add what is assumed of the tracks. Returns the track of each equation."""
@@ -196,8 +192,8 @@ class Adjustment:
 
     def _fit(self, values: Array) -> Fit:
         places_m = (self._shares[..., None] * values[self._at_knot][self._knots]).sum(1)
-        parts = (self._at_pose, self._at_stop_scale, self._at_scale, self._at_class)
-        return Fit(*(values[at] for at in parts), places_m)  # type: ignore[call-arg]
+        scales = values[self._at_stop_scale], values[self._at_scale], values[self._at_class]
+        return Fit(values[self._at_pose], *scales, places_m)
 
     def solve(self, start: Fit, weights: Array, tracks_only: bool, steps: int = 5) -> tuple[Fit, Array]:
         """Improve on `start` by Gauss-Newton steps, with these weights (N,) of the sightings.

@@ -9,15 +9,16 @@ from scipy.spatial.distance import cdist
 from panoomni.tracking.adjustment import sums
 from panoomni.tracking.reports import REPORT, fading, headings_of, scale_covariances
 from panoomni.tracking.sightings import OWN_SCALE_STD, Array, blank, turned, voted_headings
-from panoomni.tracking.smoothing import Stretch
+from panoomni.tracking.stretch import Stretch
 from panoomni.tracking.things import Thing
 
+# Scores are averaged over about two stops, within these times, or over this distance in a tour.
 _NEARBY_S, _NEARBY_STOPS, _FAR_S, _NEARBY_M = 0.4, 2, 1.5, 1.0
-_BEST_POWER = 0.3
+_BEST_POWER = 0.3  # how far a track's best sighting lifts that average
 # By whether it moves: how long an unseen track keeps its score, between two sightings and beyond the last.
 _BETWEEN_S, _BEYOND_S = np.array([6.0, 2.0]), np.array([1.5, 0.4])
-_LEAST_SHARE = 0.15
-_LOCAL_POWER = 0.5
+_LEAST_SHARE = 0.15  # of its score, below which an unseen track is not reported
+_LOCAL_POWER = 0.5  # how far a moving track's score follows that of its sightings at the time
 _LEAST_STD_SHARE = 0.05  # of its diagonal: a detector and a labeller do not agree better on where an object's centre is
 
 

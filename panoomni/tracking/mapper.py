@@ -23,7 +23,8 @@ from panoomni.tracking.odometer import Ground
 from panoomni.tracking.pose_check import askew_rad, pose_noise
 from panoomni.tracking.reports import REPORT, as_objects
 from panoomni.tracking.sightings import Array, blank, turned, wrap
-from panoomni.tracking.smoothing import Stretch, smooth
+from panoomni.tracking.smoothing import smooth
+from panoomni.tracking.stretch import Stretch
 from panoomni.tracking.things import Thing
 
 _STRETCH, _MARGIN = 200, 50  # stops
@@ -197,10 +198,8 @@ class Mapper:
 
     def best_views(self) -> Iterator[tuple[int, Tensor]]:
         """The id of each object that the frame revised last shows best, and its box (7,) in that panorama frame."""
-        wanted, pairs = (
-            self._atlas.best_at(len(self._stops) - 1),
-            zip(self._latest.track_ids or (), self._latest.found.boxes, strict=True),
-        )
+        wanted = self._atlas.best_at(len(self._stops) - 1)
+        pairs = zip(self._latest.track_ids or (), self._latest.found.boxes, strict=True)
         return ((number, box) for number, box in pairs if number in wanted)
 
     def map(self, results: Sequence[str]) -> ObjectMap:

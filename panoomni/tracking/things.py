@@ -9,8 +9,8 @@ import torch
 from scipy.spatial import KDTree
 
 from panoomni.geometry.iou import rotated_iou_3d
+from panoomni.tracking.regrouping import TOGETHER_SHARE
 from panoomni.tracking.sightings import Array, voted_headings
-from panoomni.tracking.smoothing import TOGETHER_SHARE
 
 _SAME_PLACE, _SHIFT_SHARE = 9.0, 0.12  # a squared misfit, and a share of the object's diagonal
 _WITHIN_SHARE, _OTHER_CLASS_IOU = 0.4, 0.4  # the share is of the smaller box

@@ -1,11 +1,14 @@
 """Tracking with hindsight, on made-up predictions whose truth is known."""
 
+import json
 import math
 import tracemalloc
+from dataclasses import asdict
 
 import numpy as np
 import pytest
-from worlds import Body, drive, gaps_m, mapped, sight, street
+import torch
+from worlds import CLASSES, Body, drive, gaps_m, mapped, sight, street
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.pose import Pose
@@ -132,6 +135,24 @@ def test_what_shows_in_one_frame_alone_is_left_out():
     frames = film([Body(12 + 6j)], times_s, poses)
     frames[7] = film([Body(12 + 6j), Body(10 - 5j)], times_s, poses)[7]
     assert [len(one) for one in mapped(frames, times_s, poses)[0]] == [1] * 15
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_predictions_give_finite_boxes_with_one_id_each(seed):
+    rng = np.random.default_rng(seed)
+    count, frames = (1, 2, 3, 9)[seed % 4], []
+    for _ in range(count):
+        places = rng.choice([0, 0.01, 3, 80], 4) * np.exp(1j * rng.choice([0, 1, math.pi], 4))
+        bodies = [Body(place, name=rng.choice(CLASSES)) for place in places[: rng.integers(5)]]
+        objects = sight(bodies, Pose(), 0, rng, reach_m=99)[0]
+        objects.found.scores[:] = torch.tensor(np.sort(rng.choice([0, 0.5, 1], len(bodies)))[::-1].copy())
+        frames.append(objects)
+    poses = [Pose(*rng.normal(0, 2, 4)) for _ in range(count)]
+    times_s = np.cumsum(rng.choice([0, 0.03, 30], count)).tolist() if seed < 8 else [None] * count
+    revised, found = mapped(frames, times_s, None if seed < 4 else poses)
+    json.dumps([asdict(found), *(one.to_json() for one in revised)], allow_nan=False)
+    assert all(len(set(one.track_ids)) == len(one) for one in revised)
+    assert {one.id for one in found.objects} == {number for one in revised for number in one.track_ids}
 
 
 def test_memory_does_not_grow_with_the_sightings(monkeypatch):

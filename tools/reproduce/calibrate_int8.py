@@ -46,7 +46,7 @@ def calibrate(args: argparse.Namespace) -> int:
             detector(photo)
         for name in (OUTDOORS[0], *ROOMS[::2]):
             prompted(photos[name])
-    ranges = {}
+    ranges: dict[str, Any] = {}
     # Two graphs of one network share their first layers, which then take the ranges of the one that saw more.
     for graph, images in sorted(shown.items(), key=lambda pair: sum(map(len, pair[1]))):
         samples = images[:: len(images) // MOST_IMAGES + 1]

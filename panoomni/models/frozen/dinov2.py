@@ -34,7 +34,7 @@ def _thinning(rows: int, columns: int) -> tuple[Tensor, Tensor, Tensor]:
     for row in range(rows):
         share = _KEPT_SHARE * math.sin((row + 0.5) / rows * math.pi)
         own = np.linspace(0, columns - 1, min(max(round(share * columns), _LEAST_COLUMNS), columns)).round()
-        places.append(len(kept) + np.interp(np.arange(columns), own, np.arange(len(own))))
+        places.append(np.interp(np.arange(columns), own, len(kept) + np.arange(len(own))))
         kept += (1 + row * columns + own.astype(int)).tolist()
     before = (place := torch.from_numpy(np.concatenate(places))).long().clamp(max=len(kept) - 2)
     return torch.tensor(kept), before, (place - before).float()[:, None]

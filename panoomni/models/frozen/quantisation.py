@@ -82,13 +82,16 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
         shape = (1, -1, 1, 1) if is_conv else (1,) * (len(source.get_partial_shape()) - 1) + (-1,)
         low = 0 * low if is_conv else low  # it pads with zeros, and comes after a ReLU
         if is_conv and len(targets) > 1:  # a ResNet's trunk, whose additions must see the same values
-            steps, rounded = np.ones_like(low), ops.fake_quantize(source, *np.float32([0, high.max()] * 2), 256)
+            steps, rounded = (
+                np.ones_like(low),
+                ops.fake_quantize(source, *np.array([0, high.max()] * 2, np.float32), 256),
+            )
         else:
             steps = _spans(high - low, [weights for _, weights, _ in layers], *(_CONVS if is_conv else _LINEARS))
             low, targets = low if is_conv else (low + high - steps) / 2, [node.input(0) for node, *_ in layers]
             factors, offsets = (one.astype(np.float32).reshape(shape) for one in (1 / steps, -low / steps))
             levels = ops.multiply(source, factors) if is_conv else ops.add(ops.multiply(source, factors), offsets)
-            rounded = ops.fake_quantize(levels, *np.float32([0, 1, 0, 1]), 256)
+            rounded = ops.fake_quantize(levels, *np.array([0, 1, 0, 1], np.float32), 256)
         for target in targets:
             target.replace_source_output(rounded.output(0))
         for node, weights, _ in layers:

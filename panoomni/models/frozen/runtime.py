@@ -74,7 +74,9 @@ def weight_limit() -> int:
     rows = ov.opset13.parameter([size, size], np.float32)
     weights = ov.opset13.convert(ov.opset13.constant(np.full((size, size), 127, np.int8)), "f32")
     weights = ov.opset13.multiply(weights, np.full((size, 1), 0.5, np.float32))
-    product = ov.opset13.matmul(ov.opset13.fake_quantize(rows, *np.float32([0, 1, 0, 1]), 256), weights, False, True)
+    product = ov.opset13.matmul(
+        ov.opset13.fake_quantize(rows, *np.array([0, 1, 0, 1], np.float32), 256), weights, False, True
+    )
     result = core().compile_model(ov.Model([product], [rows]), "CPU", settings(False))(
         np.ones((size, size), np.float32)
     )
