@@ -70,7 +70,9 @@ class Batch:
     def poses_digest(self) -> str | None:
         """A hash of the poses, and of how they are read."""
         poses = self.poses
-        return None if poses is None else digest_of(file_digest(poses.path), poses.scale, poses.start_s)
+        if poses is None:
+            return None
+        return digest_of(file_digest(poses.path), poses.scale, poses.start_s, self.trust_poses)
 
     def fingerprint(self, path: Path, content_digest: str | None = None) -> str:
         """A hash of an input and of all that its boxes depend on, but for the other photos of a tour."""

@@ -25,7 +25,8 @@ def _check(args: argparse.Namespace) -> None:
     if len(args.paths) > 1:
         raise PanoOmniError("A live source runs on its own. Start another command for the other inputs.")
     LiveAddress.parse(args.paths[0])
-    given = {name: getattr(args, name) for name in ("poses", "depth", "export", "resume")}
+    names = ("poses", "depth", "export", "resume", "search_all", "trust_poses", "pose_start")
+    given = {name.replace("_", "-"): getattr(args, name) for name in names} | {"pose-scale": args.pose_scale != 1}
     given |= {"every": args.every != 1, "out-dir": str(args.out_dir) != "outputs"}
     for flag in filter(given.get, given):
         raise PanoOmniError(

@@ -18,7 +18,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name, summary, configure in (
         ("detect", "find the objects in 360 photos and videos", detect.configure),
-        ("view", "show results in 3D in a browser", view.configure),
+        ("view", "show results and maps in 3D in a browser, and correct them", view.configure),
         ("setup", "install the mmdet3d stack, which training needs", stack.configure_setup),
         ("doctor", "say what works here, and the remedy for what does not", stack.configure_doctor),
         ("labels", "exchange boxes with the tools that people label in", labels.configure),

@@ -96,14 +96,17 @@ def _report_machine() -> None:
 
     from panoomni.models.frozen.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER
     from panoomni.models.frozen.revisions import downloaded_folder
+    from panoomni.models.frozen.runtime import openvino, runs_graphs
 
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts GPUs that torch cannot use
     gpus = [torch.cuda.get_device_name(index) for index in range(count)]
     print("Devices\n  " + (", ".join(gpus) + " (NCCL)" if gpus else "CPU only (gloo)"))
+    if runs_graphs(torch.device("cpu")):
+        print(f"  On the CPU, the frozen networks run in OpenVINO {openvino().__version__}")
     if gpus:
         _report_gpu_libraries()
     print("Pretrained models")
-    for name in (DEFAULT_DETECTOR_2D, DEFAULT_ENCODER):
+    for name in (DEFAULT_DETECTOR_2D, DEFAULT_ENCODER, "facebook/dinov2-base"):
         cached = (folder := downloaded_folder(name)) and (folder / "model.safetensors").exists()
         print(f"  {name}: {'on disk' if cached else 'will be downloaded on first use'}")
 

@@ -69,7 +69,7 @@ def test_a_slow_robot_gets_the_newest_frame_and_closing_frees_the_source(detecto
 
 def test_standard_output_holds_only_records(frames, capfd, monkeypatch):
     run = Detector.run
-    monkeypatch.setattr(Detector, "run", lambda *arguments: print("a library's chatter") or run(*arguments))
+    monkeypatch.setattr(Detector, "run", lambda *given, **named: print("a library's chatter") or run(*given, **named))
     with RtspCamera(frames[:30], RATE) as camera:
         assert main(["detect", camera.url, *FLAGS]) == 0
     out, err = capfd.readouterr()

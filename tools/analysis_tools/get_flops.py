@@ -2,6 +2,7 @@
 """Count the arithmetic and the weights of a config. It needs no data and no checkpoint."""
 
 import argparse
+import copy
 import math
 import sys
 from pathlib import Path
@@ -78,6 +79,8 @@ def _run(args: argparse.Namespace) -> int:
     sample = bare_sample("room", cv2.resize(room[top : bottom + 1], (width, height)).astype("uint8"), camera, classes)
     batch = pseudo_collate([bare_pipeline(innermost_dataset(cfg.test_dataloader))(sample)])
 
+    with torch.no_grad(), frozen_precision("plain"):  # the frozen networks load on first use, which is not counted
+        model.test_step(copy.deepcopy(batch))
     on_cpu = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
     counter = FlopCounterMode(display=False, custom_mapping={on_cpu: _attention_flops} if on_cpu else None)
     # Within a device's context, torch's transformer layers leave the fused path that the counter cannot see into.

@@ -36,7 +36,12 @@ Source = Callable[[], tuple[nn.Module, Callable[[Tensor], Any]]]
 
 
 class Call(nn.Module):
-    """`function` as a module, for tracing. `owner` holds its weights."""
+    """A function as a module, for tracing.
+
+    Args:
+        owner: The module that holds its weights.
+        function: It takes one tensor.
+    """
 
     def __init__(self, owner: nn.Module, function: Callable[[Tensor], Any]) -> None:
         super().__init__()
