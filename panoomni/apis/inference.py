@@ -147,21 +147,20 @@ class Detector:
         if precision == "int8" and not runs_graphs(self.device):
             raise PanoOmniError("int8 needs an x86 CPU. Choose float32 or bfloat16, or give --device cpu.")
         is_auto = model == "auto"
-        self._chooses = model == "auto" and changes.get("classes") is None and not changes.get("detector_2d")
+        self._chooses = is_auto and changes.get("classes") is None and not changes.get("detector_2d")
         self._depth_model = changes.pop("depth_model", None) if self._chooses else None
-        self._score_thr, self._lock = score_thr, threading.Lock()
+        self._lock = threading.Lock()
         self._indoors: Indoors | None = None
-        model = "omniact3d" if model == "auto" else os.fspath(model)
+        model = "omniact3d" if is_auto else os.fspath(model)
         self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
+        self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
         if is_auto and not self._chooses:
             look_less_in_rooms(self.network)
         is_proven = model in SHIPPED and runs_graphs(self.device)
         self.precision: Precision = precision or ("int8" if is_proven else "float32")
 
     def _load(self, model: str, **changes: Any) -> Any:
-        network = load_model(model, **changes).to(self.device)
-        network.score_thr = network.confident_score if self._score_thr is None else self._score_thr
-        return network
+        return load_model(model, **changes).to(self.device)
 
     def _for_rooms(self) -> Indoors:
         with self._lock:  # a batch runs two images at once

@@ -1,12 +1,15 @@
 """Angles and directions in the panorama frame: x at the image centre, y left, z up."""
 
 import math
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
+Angles = TypeVar("Angles", bound=Any)  # a tensor, an array or a number
 
-def wrap_angle(angle_rad: Tensor) -> Tensor:
+
+def wrap_angle(angle_rad: Angles) -> Angles:
     """Wrap angles into one turn.
 
     Args:

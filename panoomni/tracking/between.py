@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from panoomni.tracking.sightings import Array, wrap
+from panoomni.geometry.sphere import wrap_angle
+from panoomni.tracking.sightings import Array
 
 SEARCH_STEP_S = 0.19
 _SAME_TURN_RAD = 0.05
@@ -29,9 +30,9 @@ def pose_between(moment: Moment, ends: tuple[Moment, Moment], fitted: Array, has
     """The pose (4,) of a moment between the searched `ends`, which were fitted at the poses (2, 4)."""
     share, known = share_between(moment, ends), np.array([one.pose for one in ends])
     steps = np.array([moment.pose - known[0], known[1] - known[0], fitted[1] - fitted[0]])
-    steps[:, 3] = wrap(steps[:, 3])
+    steps[:, 3] = wrap_angle(steps[:, 3])
     # The path is straight, but for how it is known to bend. A hand shakes, and the images show that.
-    is_known = has_poses or abs(wrap(steps[2, 3] - steps[1, 3])) < _SAME_TURN_RAD
+    is_known = has_poses or abs(wrap_angle(steps[2, 3] - steps[1, 3])) < _SAME_TURN_RAD
     return fitted[0] + share * steps[2] + is_known * (steps[0] - share * steps[1])
 
 
@@ -48,7 +49,7 @@ def reports_between(before: Array, after: Array, share: float, step_s: float) ->
     reports["box"][:, :2] += share * step_s * before["velocity_m_s"]
     _, own, other = np.intersect1d(before["id"], after["id"], return_indices=True)
     changes = after["box"][other] - before["box"][own]
-    changes[:, 6] = wrap(2 * changes[:, 6]) / 2
+    changes[:, 6] = wrap_angle(2 * changes[:, 6]) / 2
     reports["box"][own] = before["box"][own] + share * changes
     reports["score"][own] += share * (after["score"][other] - before["score"][own])
     return reports

@@ -4,7 +4,8 @@ import math
 
 import numpy as np
 
-from panoomni.tracking.sightings import TAIL, Array, diagonal, turned, view_errors, views_of, wrap
+from panoomni.geometry.sphere import wrap_angle
+from panoomni.tracking.sightings import TAIL, Array, diagonal, turned, view_errors, views_of
 from panoomni.tracking.tracks import Tracks, best_pairs
 
 # Of x, y and heading: the standard deviations of their first rates, and of the rates' change in a second.
@@ -47,13 +48,16 @@ class Camera:
         def merits(poses: Array, pose_stds: Array) -> Array:
             odds = tracks.odds(sightings, poses, pose_stds).max(-2).clip(0)
             misfits = np.square((poses - expected)[:, :2] / stds[:2]).sum(-1)
-            by_image = np.isclose(wrap(poses[:, 2] - image_heading_rad), 0)
-            turns = np.minimum(np.square(wrap(poses[:, 2] - expected[2]) / stds[2]) / 2, np.where(by_image, 1, 6))
+            by_image = np.isclose(wrap_angle(poses[:, 2] - image_heading_rad), 0)
+            turns = np.minimum(np.square(wrap_angle(poses[:, 2] - expected[2]) / stds[2]) / 2, np.where(by_image, 1, 6))
             support = np.minimum(*((odds * sightings["score"]).max(axis, initial=0).sum(-1) for axis in (-1, -2)))
             return support - misfits / 2 - turns + _IMAGE_TURN_ODDS * by_image
 
         poses = np.tile(expected, (_TRIED_TURNS + 1, 1))
-        poses[:, 2] += [wrap(image_heading_rad - expected[2]), *wrap(np.linspace(0, math.tau, _TRIED_TURNS, False))]
+        poses[:, 2] += [
+            wrap_angle(image_heading_rad - expected[2]),
+            *wrap_angle(np.linspace(0, math.tau, _TRIED_TURNS, False)),
+        ]
         best = merits(poses, np.array([*stds[:2], math.pi / _TRIED_TURNS])).argmax()
         trials = []
         for pose in poses[sorted({0, 1, int(best)})]:

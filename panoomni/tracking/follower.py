@@ -6,11 +6,12 @@ import numpy as np
 from torch import Tensor
 
 from panoomni.geometry.pose import Pose
+from panoomni.geometry.sphere import wrap_angle
 from panoomni.io.results import Objects
 from panoomni.tracking.camera import Camera
 from panoomni.tracking.image_motion import ImageMotion
 from panoomni.tracking.reports import REPORT, as_objects, fading, headings_of, scale_covariances, support
-from panoomni.tracking.sightings import STOP, Array, blank, sightings_of, voted_headings, wrap
+from panoomni.tracking.sightings import STOP, Array, blank, sightings_of, voted_headings
 from panoomni.tracking.tracks import Tracks
 
 _POSE_STDS = np.array([0.3, 0.3, math.radians(2)])
@@ -70,7 +71,7 @@ class Follower:
             stop["correction"] = camera.state[:3] - stop["pose"]
         else:
             stop["is_still"] = self.glance(pose, time_s)
-            turn_rad, self._taken_rad = wrap(self.turned_rad - self._taken_rad), self.turned_rad
+            turn_rad, self._taken_rad = wrap_angle(self.turned_rad - self._taken_rad), self.turned_rad
             if step_s:
                 heading_rad = camera.state[2] + turn_rad
                 camera.advance(step_s, bool(stop["is_still"][0]))

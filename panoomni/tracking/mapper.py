@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.pose import Pose
+from panoomni.geometry.sphere import wrap_angle
 from panoomni.io.maps import ObjectMap, Stop
 from panoomni.io.results import Objects
 from panoomni.tracking.adjustment import Path, sums
@@ -22,7 +23,7 @@ from panoomni.tracking.hindsight import reports_of, things_of
 from panoomni.tracking.odometer import Ground
 from panoomni.tracking.pose_check import askew_rad, pose_noise
 from panoomni.tracking.reports import REPORT, as_objects
-from panoomni.tracking.sightings import Array, blank, turned, wrap
+from panoomni.tracking.sightings import Array, blank, turned
 from panoomni.tracking.smoothing import smooth
 from panoomni.tracking.stretch import Stretch
 from panoomni.tracking.things import Thing
@@ -188,7 +189,7 @@ class Mapper:
             step_s = ends[1].time_s - ends[0].time_s
             reports = reports_between(reports, self._reports(moment.stop + 1), share_between(moment, ends), step_s)
             fitted = pose_between(moment, ends, self._poses[moment.stop : moment.stop + 2], self._has_poses)
-        pose = Pose(*map(float, (*fitted[:3], wrap(fitted[3]))))
+        pose = Pose(*map(float, (*fitted[:3], wrap_angle(fitted[3]))))
         if not moment.is_searched:
             objects = _as_before(objects, self._latest, self._stops[-1].pose, pose)
         self._stops.append(Stop(result, frame, time_s, pose))

@@ -6,9 +6,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from panoomni.geometry.sphere import wrap_angle
 from panoomni.geometry.structures import Detections
 from panoomni.io.results import Objects
-from panoomni.tracking.sightings import Array, rescored, turned, wrap
+from panoomni.tracking.sightings import Array, rescored, turned
 
 # `box` is in the world, but for its z, which is from that stop's camera. `covariance` is of its x and y.
 REPORT = np.dtype(
@@ -50,7 +51,7 @@ def as_objects(reports: Array, pose: Array, frame: Objects, names: Sequence[str]
     reports["score"] = rescored(reports["score"], stds_m)
     best = np.argsort(-reports["score"], kind="stable")[: (reports["score"] >= score_thr).sum()]
     reports, offsets_m, stds_m, boxes = reports[best], offsets_m[best], stds_m[best], reports["box"][best]
-    boxes[:, :2], boxes[:, 6] = turned(offsets_m, -pose[2]), wrap(boxes[:, 6] - pose[2])
+    boxes[:, :2], boxes[:, 6] = turned(offsets_m, -pose[2]), wrap_angle(boxes[:, 6] - pose[2])
     if frame.room_layout is not None:  # what is not seen, and lies beyond the floor in view, is in another room
         walls_m = frame.room_layout.distances_m(torch.from_numpy(np.arctan2(boxes[:, 1], boxes[:, 0]))).numpy()
         shown = ~reports["is_bridged"] | (np.hypot(*offsets_m.T) < walls_m)

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erf, expit, logit
 
+from panoomni.geometry.sphere import wrap_angle
 from panoomni.io.results import Objects
 from panoomni.metrics.nuscenes import DISTANCES_M
 
@@ -57,11 +58,6 @@ def blank(count: int, kind: np.dtype[np.void]) -> Array:
     return np.zeros(count, kind)
 
 
-def wrap(angles_rad: Any) -> Any:
-    """The same angles in [-pi, pi)."""
-    return (angles_rad + math.pi) % math.tau - math.pi
-
-
 def turned(vectors: Array, angles_rad: Any) -> Array:
     """Vectors (..., 2) turned counter-clockwise."""
     x, y, cos, sin = vectors[..., 0], vectors[..., 1], np.cos(angles_rad), np.sin(angles_rad)
@@ -79,7 +75,7 @@ def views_of(offsets_m: Array) -> tuple[Array, Array]:
 def view_errors(seen: Array, expected: Array) -> Array:
     """The differences (..., 2) of views."""
     errors = seen - expected
-    errors[..., 0] = wrap(errors[..., 0])
+    errors[..., 0] = wrap_angle(errors[..., 0])
     return errors
 
 
@@ -112,7 +108,7 @@ def heading_votes(sightings: Array, camera_headings_rad: Any) -> Array:
 def voted_headings(votes: Array) -> Array:
     """The headings (...) in radians that sums (..., 2) of `heading_votes` give. A box seen backwards does no harm."""
     axes_rad = np.angle(votes[..., 1]) / 2
-    return wrap(axes_rad + math.pi * ((votes[..., 0] * np.exp(-1j * axes_rad)).real < 0))
+    return wrap_angle(axes_rad + math.pi * ((votes[..., 0] * np.exp(-1j * axes_rad)).real < 0))
 
 
 def scale_stds(scores: Array) -> Array:
@@ -129,7 +125,9 @@ def rescored(scores: Array, range_stds_m: Array, sign: int = 1) -> Array:
 def _twins(rows: Array) -> Array:
     """Which (N,) are a better box under another name, such as a van that is both a car and a lorry."""
     extents = rows["box"][:, [5, 2]] * np.exp(-rows["view"][:, 1:])  # in the image
-    gaps = np.stack([wrap(rows["view"][:, None, 0] - rows["view"][:, 0]), *(one[:, None] - one for one in extents.T)])
+    gaps = np.stack(
+        [wrap_angle(rows["view"][:, None, 0] - rows["view"][:, 0]), *(one[:, None] - one for one in extents.T)]
+    )
     is_twin = (abs(gaps) < _TWIN_SHARE * extents[:, 0]).all(0) & (rows["label"][:, None] != rows["label"])
     return np.triu(is_twin, 1).any(0)
 
