@@ -70,6 +70,44 @@ def _is_bias(node: Any) -> bool:
     return node.get_type_name() == "Add" and node.input_value(1).get_node().get_type_name() == "Constant"
 
 
+def _round(values: Any, low: float, high: float, targets: Iterable[Any]) -> None:
+    """Make the inputs `targets` read `values` in 256 levels."""
+    targets = list(targets)
+    rounded = openvino().opset13.fake_quantize(values, *np.array([low, high] * 2, np.float32), 256)
+    for target in targets:
+        target.replace_source_output(rounded.output(0))
+
+
+def _round_trunk(values: Any, high: float) -> None:
+    """Round a ResNet's trunk for all its readers, since its additions must see the same values as its convolutions."""
+    before = values.get_node().input_value(0)
+    if values.get_node().get_type_name() == "MaxPool":  # the same result, and it pools bytes
+        values = before
+    elif before.get_node().get_type_name() == "Add":
+        shortcut = before.get_node().input(1)
+        if shortcut.get_source_output().get_node().get_type_name() != "FakeQuantize":  # a stage's projection
+            _round(shortcut.get_source_output(), -high, high * 127 / 128, [shortcut])
+    _round(values, 0, high, values.get_target_inputs())
+
+
+def _product(node: Any, whole: Array, units: Array) -> Any:
+    """The output of the layer `node` with the weights `whole` times `units`, one for each output channel."""
+    ops, values = openvino().opset13, node.input_value(0)
+    # Without VNNI, OpenVINO's 1 x 1 convolution is twice as quick as its matrix product.
+    as_conv = whole.ndim == 2 and weight_limit() < 127
+    whole = whole[..., None, None] if as_conv else whole
+    units = units.astype(np.float32).reshape(-1, *[1] * (whole.ndim - 1))
+    weights = ops.multiply(ops.convert(ops.constant(whole.astype(np.int8)), "f32"), units)
+    if not as_conv:
+        node.input(1).replace_source_output(weights.output(0))
+        return node.output(0)
+    pixels = ops.reshape(values, [-1, *whole.shape[1:]], False)
+    product = ops.convolution(pixels, weights, [1, 1], [0, 0], [0, 0], [1, 1])
+    shape = ops.concat([ops.slice(ops.shape_of(values), [0], [-1], [1]), ops.constant([len(whole)], np.int64)], 0)
+    node.output(0).replace(output := ops.reshape(product, shape, False).output(0))
+    return output
+
+
 def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
     """Change `graph` in place, and return how many of its layers had `ranges`."""
     ops, limit, readers = openvino().opset13, weight_limit(), defaultdict(list)
@@ -78,22 +116,18 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
             readers[node.input_value(0).get_node().get_name()].append((node, weights, ranges[key].astype(np.float32)))
     for layers in readers.values():
         source, (_, first, (low, high, mean)) = layers[0][0].input_value(0), layers[0]
-        is_conv, targets = first.ndim == 4, source.get_target_inputs()
+        is_conv = first.ndim == 4
         shape = (1, -1, 1, 1) if is_conv else (1,) * (len(source.get_partial_shape()) - 1) + (-1,)
         low = 0 * low if is_conv else low  # it pads with zeros, and comes after a ReLU
-        if is_conv and len(targets) > 1:  # a ResNet's trunk, whose additions must see the same values
-            steps, rounded = (
-                np.ones_like(low),
-                ops.fake_quantize(source, *np.array([0, high.max()] * 2, np.float32), 256),
-            )
+        if is_conv and len(source.get_target_inputs()) > 1:
+            steps = np.ones_like(low)
+            _round_trunk(source, high.max())
         else:
             steps = _spans(high - low, [weights for _, weights, _ in layers], *(_CONVS if is_conv else _LINEARS))
-            low, targets = low if is_conv else (low + high - steps) / 2, [node.input(0) for node, *_ in layers]
+            low = low if is_conv else (low + high - steps) / 2
             factors, offsets = (one.astype(np.float32).reshape(shape) for one in (1 / steps, -low / steps))
             levels = ops.multiply(source, factors) if is_conv else ops.add(ops.multiply(source, factors), offsets)
-            rounded = ops.fake_quantize(levels, *np.array([0, 1, 0, 1], np.float32), 256)
-        for target in targets:
-            target.replace_source_output(rounded.output(0))
+            _round(levels, 0, 1, [node.input(0) for node, *_ in layers])
         for node, weights, _ in layers:
             flat = weights.reshape(*weights.shape[:2], -1)
             scaled = flat * steps[:, None]
@@ -101,14 +135,12 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
             whole = np.round(scaled / units)
             # The bias takes in the shift of the range, and the mean error that rounding the weights makes.
             shift = flat.sum(-1) @ mean - (whole * units).sum(-1) @ ((mean - low) / steps)
-            whole_weights = ops.convert(ops.constant(whole.astype(np.int8).reshape(weights.shape)), "f32")
-            units = units.astype(np.float32).reshape(-1, *[1] * (weights.ndim - 1))
-            node.input(1).replace_source_output(ops.multiply(whole_weights, units).output(0))
-            (target, *rest), shift = node.output(0).get_target_inputs(), shift.astype(np.float32).reshape(shape)
+            output = _product(node, whole.reshape(weights.shape), units)
+            (target, *rest), shift = output.get_target_inputs(), shift.astype(np.float32).reshape(shape)
             if not rest and _is_bias(bias := target.get_node()):
                 bias.input(1).replace_source_output(ops.constant(bias.input_value(1).get_node().data + shift).output(0))
             else:
-                shifted = ops.add(node, shift).output(0)
+                shifted = ops.add(output, shift).output(0)
                 for one in (target, *rest):
                     one.replace_source_output(shifted)
     graph.validate_nodes_and_infer_types()
