@@ -25,7 +25,7 @@ from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
 from panoomni.models.frozen.precision import Precision, frozen_precision
 from panoomni.models.frozen.runtime import runs_graphs
-from panoomni.models.indoors import OUTDOOR_PARTS, Indoors, look_less_in_rooms
+from panoomni.models.indoors import Indoors, for_rooms
 from panoomni.models.model_file import SHIPPED, is_shipped, load_model
 from panoomni.models.outdoors import OutdoorsError, is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
@@ -154,8 +154,7 @@ class Detector:
         model = "omniact3d" if is_auto else os.fspath(model)
         self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
         self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
-        if is_auto and not self._chooses:
-            look_less_in_rooms(self.network)
+        self._adapts_to_rooms = is_auto and not self._chooses
         is_proven = model in SHIPPED and runs_graphs(self.device)
         self.precision: Precision = precision or ("int8" if is_proven else "float32")
 
@@ -167,7 +166,7 @@ class Detector:
             if self._indoors is None:
                 furniture = self._load("panogsdet", depth_model=self._depth_model)
                 rest = [name for name in self.network.classes if name not in furniture.classes]
-                self._indoors = Indoors(furniture, self._load("omniact3d", classes=rest, without=OUTDOOR_PARTS))
+                self._indoors = Indoors(furniture, for_rooms(self._load("omniact3d", classes=rest)))
             return self._indoors
 
     @property
@@ -247,6 +246,8 @@ class Detector:
             room = indoors(panorama, given, score_thr)
             about: dict[str, Any] = {"method": indoors.method, "frontless": indoors.furniture.classes}
             return Objects(room.found, indoors.classes, panorama.camera, **about), room
+        if self._adapts_to_rooms and is_room(panorama):
+            network = for_rooms(network)
         if isinstance(network, PanoGSDetNetwork):
             if self._knows_only_rooms:
                 refuse_outdoors(panorama)

@@ -83,7 +83,7 @@ class Panorama:
         _, height, width = self.image.shape
         above = (self.camera.lat_max_deg - lat_min_deg) / (self.camera.lat_max_deg - self.camera.lat_min_deg)
         rows = self.image[:, : max(round(above * height), 1) : max(height // 256, 1)]
-        bands = rows.sum(1, dtype=torch.int32).double()
+        bands = rows.movedim(0, -1).sum(0, dtype=torch.int32).T.double()  # as a photo lies in memory
         lon = self.camera.pixel_angles(1, width, bands.device)[0][0].double()
         brightness = bands.new_tensor(_LUMA) @ bands
         brightness = brightness - brightness.mean()

@@ -1,5 +1,6 @@
 """A room by both methods: PanoGSDet's furniture, and the people, screens and other things that OmniAct3D finds."""
 
+import copy
 from dataclasses import replace
 from functools import partial
 
@@ -13,12 +14,11 @@ from panoomni.geometry.sphere import horizontal_range, points_to_angles
 from panoomni.geometry.structures import Detections, Panorama
 from panoomni.models.frozen.prompted import Owl
 from panoomni.models.omniact3d import OmniAct3DNetwork, OpenDetector
-from panoomni.models.omniact3d.open_detector.rings import Ring, detection_rings, room_rings
-from panoomni.models.outdoors import is_room
+from panoomni.models.omniact3d.open_detector.rings import room_rings
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
 from panoomni.models.panogsdet.review import MIRROR_ID, PICTURE_ID, SAME_OBJECT_IOU, sample_regions
 
-OUTDOOR_PARTS = ("geometry", "erga", "varc", "fusion")  # the learnt geometry, where a room has its own range
+_OUTDOOR_PARTS = ("geometry", "erga", "varc", "fusion")  # the learnt geometry, which knows only streets
 _PERSON = "pedestrian"
 _MAP_SPREAD = 0.1  # of the log range that the room's map gives an object
 
@@ -50,17 +50,16 @@ def settle(found: Detections, room: Room, person: int) -> Detections:
     return replace(found, boxes=boxes, range_stds_m=None)[(inside >= 0.5) | (found.labels == person)]
 
 
-def look_less_in_rooms(network: OmniAct3DNetwork) -> None:
-    """Give its 2D detectors four views in a room, and their usual ones elsewhere."""
-    assert isinstance(network.detector, OpenDetector)
-
-    def rings_of(panorama: Panorama, is_square: bool) -> tuple[Ring, ...]:
-        return room_rings(panorama, is_square) if is_room(panorama) else detection_rings(panorama)
-
-    network.detector.finders = [
-        replace(finder, rings_of=partial(rings_of, is_square=isinstance(finder.detector, Owl)))
-        for finder in network.detector.finders
+def for_rooms(network: OmniAct3DNetwork) -> OmniAct3DNetwork:
+    """A network that shares the weights of `network`, sees four views, and takes its boxes from the lift alone."""
+    other, detector = copy.copy(network), copy.copy(network.detector)
+    assert isinstance(detector, OpenDetector)
+    detector.finders = [
+        replace(finder, rings_of=partial(room_rings, is_square=isinstance(finder.detector, Owl)))
+        for finder in detector.finders
     ]
+    other._modules = network._modules | {"detector": detector} | dict.fromkeys(_OUTDOOR_PARTS)
+    return other
 
 
 class Indoors:
@@ -68,7 +67,7 @@ class Indoors:
 
     Args:
         furniture: It gives the room, the camera's height and its own classes.
-        others: It has none of those classes, and is loaded without the `OUTDOOR_PARTS`. It is given four views.
+        others: It has none of those classes, and is as `for_rooms` gives it.
 
     Attributes:
         classes: Those of `furniture` and then those of `others`.
@@ -77,8 +76,6 @@ class Indoors:
     method = "PanoGSDet + OmniAct3D"
 
     def __init__(self, furniture: PanoGSDetNetwork, others: OmniAct3DNetwork) -> None:
-        assert isinstance(others.detector, OpenDetector)
-        others.detector.finders = [replace(finder, rings_of=room_rings) for finder in others.detector.finders]
         self.furniture, self.others, self.classes = furniture, others, (*furniture.classes, *others.classes)
 
     def __call__(self, panorama: Panorama, range_m: Tensor | None, score_thr: float) -> Room:

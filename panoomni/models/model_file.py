@@ -2,7 +2,7 @@
 
 import filecmp
 import json
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -151,7 +151,6 @@ def load_model(
     classes: str | Sequence[str] | None = None,
     detector_2d: str | None = None,
     depth_model: str | None = None,
-    without: Collection[str] = (),
 ) -> Network:
     """The network in a model file, a bundle or one of `SHIPPED`, on the CPU in eval mode. Nothing is run as code.
 
@@ -160,7 +159,6 @@ def load_model(
             and a text-prompted one for any that are left.
         detector_2d: OmniAct3D: a Hugging Face 2D detector, by hub name or folder, in place of its own.
         depth_model: PanoGSDet: a Hugging Face metric depth model, likewise, to give the range.
-        without: Parts to leave out, by the names of their stages.
     """
     path = SHIPPED.get(str(path), Path(path))
     if path.suffix.lower() == ".py":
@@ -172,9 +170,7 @@ def load_model(
         raise PanoOmniError(f"{path} is a training checkpoint, which can run code. {remedy}.")
     bundle = Bundle(path) if path.is_dir() else None
     method, spec, weights, commits = read_model_file(path / MODEL_FILE if bundle else path)
-    weights = {name: weight for name, weight in weights.items() if name.partition(".")[0] not in without}
     try:
-        spec = {name: part for name, part in spec.items() if name not in without}
         if bundle:
             bundle.locate(spec)
         rename_frozen(spec, lambda name: at_commit(name, commits.get(name)))

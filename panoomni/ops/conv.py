@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from panoomni.ops import torch_conv
 from panoomni.ops.backends import Operator, announce, choose, torch_only
+from panoomni.ops.dense import infers_on_cpu
 from panoomni.ops.voxels import Voxels, occupy
 
 
@@ -106,12 +107,14 @@ class SubMConv3d(nn.Module):
         """Convolve on the best back end for the device.
 
         Args:
-            features: (V, in_channels).
+            features: (V, in_channels). At inference on a CPU, bfloat16 features are multiplied as they are.
             voxels: The V occupied voxels.
 
         Returns:
             Features (V, out_channels), in the weight's precision.
         """
+        rounds = features.dtype == torch.bfloat16 and infers_on_cpu(features)
         with torch.autocast(features.device.type, enabled=False):
             _, convolve = conv_backend(features.device)
-            return (convolve if len(voxels) else torch_conv.convolve)(features.to(self.weight), self.weight, voxels)
+            features = features if rounds else features.to(self.weight)
+            return (convolve if len(voxels) else torch_conv.convolve)(features, self.weight, voxels)

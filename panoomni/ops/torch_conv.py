@@ -92,22 +92,26 @@ class _Convolution(torch.autograd.Function):
 
 
 def _infer(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
-    """`convolve` on a CPU with no gradient. Each offset's products are added at once, while they are in the cache."""
+    """`convolve` on a CPU with no gradient. Each offset's products are added at once, while they are in the cache.
+
+    They are made in the type of `features`, and summed in that of `weight`.
+    """
     kernel = weight.shape[1]
     if ("pairs", kernel) not in voxels.tables:
         table = voxels.neighbours(kernel)
         nears = [(row >= 0).nonzero()[:, 0] for row in table]
         voxels.tables["pairs", kernel] = [(row[near].long(), near) for row, near in zip(table, nears, strict=True)]
-    matrices = weight.flatten(1, 3).transpose(0, 1).contiguous().unbind()
-    result = F.linear(features, matrices[len(matrices) // 2])
+    matrices = weight.flatten(1, 3).transpose(0, 1).contiguous().to(features).unbind()
+    multiply = onednn_linear if features.dtype == torch.float32 else F.linear
+    result = F.linear(features, matrices[len(matrices) // 2]).to(weight)
     for offset, (far, near) in enumerate(voxels.tables["pairs", kernel]):
         for matrix, sources, targets in ((matrices[offset], far, near), (matrices[-1 - offset], near, far)):
             if len(sources) < _ROW_STEP:
                 products = F.linear(features.index_select(0, sources), matrix)
             else:
                 padded = F.pad(sources, (0, -len(sources) % _ROW_STEP))
-                products = onednn_linear(features.index_select(0, padded), matrix)[: len(sources)]
-            result.index_add_(0, targets, products)
+                products = multiply(features.index_select(0, padded), matrix)[: len(sources)]
+            result.index_add_(0, targets, products.to(result))
     return result
 
 

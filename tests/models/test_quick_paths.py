@@ -6,10 +6,13 @@ from torch import nn
 
 from panoomni.geometry.sampling import wrap_columns
 from panoomni.io.photos import read_photo
-from panoomni.models.indoors import OUTDOOR_PARTS
+from panoomni.models.frozen.precision import frozen_precision
+from panoomni.models.indoors import for_rooms
 from panoomni.models.model_file import SHIPPED, is_shipped, load_model
+from panoomni.models.panogsdet.blocks import ConvPair
 from panoomni.models.panogsdet.pyramid import Pyramid
 from panoomni.models.panogsdet.surface import find_surface
+from panoomni.ops.voxels import occupy
 from panoomni.paths import SAMPLE_PANORAMA
 
 
@@ -41,10 +44,24 @@ def test_the_shipped_decoder_and_lifting_give_the_same_with_a_gradient_and_witho
     torch.testing.assert_close(torch.no_grad()(outputs)(), outputs(), atol=1e-3, rtol=1e-3)
 
 
-def test_parts_that_are_left_out_are_not_built():
-    network = load_model("omniact3d", without=OUTDOOR_PARTS)
-    assert [name for name, _ in network.named_children()] == ["detector", "aghe"]
-    assert not set(OUTDOOR_PARTS) & set(network.spec)
+@torch.no_grad()
+def test_sparse_convolutions_are_rounded_only_at_inference_and_only_slightly():
+    voxels, _ = occupy(torch.zeros(3000, dtype=torch.long), torch.randint(16, (3000, 3)))
+    pair, features = ConvPair(64, 5), torch.randn(len(voxels), 64)
+    exact = pair(features, voxels)
+    with frozen_precision("bfloat16"):
+        assert torch.equal(pair(features, voxels), exact)
+        rounded = pair.eval()(features, voxels)
+    assert rounded.dtype == torch.float32 and 0 < (rounded - exact).norm() / exact.norm() < 0.01
+
+
+def test_the_network_for_rooms_leaves_the_one_for_streets_as_it_was():
+    network, panorama = load_model("omniact3d"), read_photo(SAMPLE_PANORAMA).panorama
+    own = for_rooms(network)
+    assert [name for name, _ in own.named_children()] == ["detector", "aghe"] and own.aghe is network.aghe
+    assert all([network.geometry, network.erga, network.varc, network.fusion])
+    views = [sum(ring.count for ring in one.detector.finders[0].rings_of(panorama)) for one in (own, network)]
+    assert views == [4, 14]
 
 
 def test_a_copy_of_a_shipped_model_is_known_by_its_content(tmp_path):

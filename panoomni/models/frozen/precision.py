@@ -42,7 +42,11 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return has_avx512 and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
 
 
+def rounds(device: torch.device) -> bool:
+    """Whether bfloat16 was asked for, or `int8` was and bfloat16 is quicker than float32 on `device`."""
+    return _PRECISION.get() == "bfloat16" or (_PRECISION.get() == "int8" and has_native_bfloat16(device))
+
+
 def rounded(device: torch.device) -> AbstractContextManager[Any]:
-    """Autocast to bfloat16 if that was asked for, or if `int8` was and it is quicker. It is for a network in torch."""
-    rounds = _PRECISION.get() == "bfloat16" or (_PRECISION.get() == "int8" and has_native_bfloat16(device))
-    return torch.autocast(device.type, torch.bfloat16) if rounds else nullcontext()
+    """Autocast to bfloat16 if `device` now `rounds`. It is for a network in torch."""
+    return torch.autocast(device.type, torch.bfloat16) if rounds(device) else nullcontext()

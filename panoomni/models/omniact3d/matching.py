@@ -1,17 +1,15 @@
 """Pairing hypotheses with the ground truth, and the error between them."""
 
-import math
-
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from panoomni.geometry.boxes import states_to_boxes, wrap_states
+from panoomni.geometry.range_error import MATCH_DISTANCES_M
 from panoomni.geometry.regions import box_regions, region_iou, region_share
 from panoomni.geometry.structures import Targets
 
 MIN_IOU = 0.3
-MATCH_DISTANCES_M = (0.5, 1.0, 2.0, 4.0)  # a box's 3D score is the share of these that it is within, as in nuScenes' AP
 
 
 @torch.no_grad()
@@ -88,18 +86,6 @@ def centre_error_m(states: Tensor, truth: Tensor) -> Tensor:
         (N,) in metres.
     """
     return (states_to_boxes(states)[:, :2] - states_to_boxes(truth)[:, :2]).norm(dim=-1)
-
-
-def match_probability(spreads_m: Tensor) -> Tensor:
-    """The share of `MATCH_DISTANCES_M` that a box is expected to be within.
-
-    Args:
-        spreads_m: (N,) the standard deviation of each box's range.
-
-    Returns:
-        (N,) from 0 to 1.
-    """
-    return torch.erf(spreads_m.new_tensor(MATCH_DISTANCES_M) / (math.sqrt(2) * spreads_m[:, None])).mean(-1)
 
 
 def match_quality(states: Tensor, pred: Tensor, gt_states: Tensor) -> Tensor:

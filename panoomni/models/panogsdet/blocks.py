@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from panoomni.geometry.sphere import wrap_angle
+from panoomni.models.frozen.precision import rounds
 from panoomni.models.layers import Linear, zero_linear
 from panoomni.models.panogsdet.gaussians import Gaussians
 from panoomni.models.panogsdet.lifting import MIN_RADIUS_M, class_layer, class_probabilities
@@ -33,7 +34,8 @@ class ConvPair(nn.Module):
             (V, dim).
         """
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            features = F.gelu(norm(conv(features, voxels)))
+            is_rounded = not self.training and rounds(features.device)
+            features = F.gelu(norm(conv(features.bfloat16() if is_rounded else features, voxels)))
         return features
 
 

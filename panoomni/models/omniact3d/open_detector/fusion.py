@@ -9,13 +9,13 @@ from mmengine.registry import MODELS
 from torch import Tensor, nn
 
 from panoomni.geometry.boxes import boxes_to_states, wrap_states
+from panoomni.geometry.range_error import match_probability
 from panoomni.geometry.structures import Targets
 from panoomni.models.layers import Trainable, full_precision, mean_or_zero, zero_linear
 from panoomni.models.omniact3d.interface import Hypotheses
 from panoomni.models.omniact3d.matching import (
     is_judged,
     match,
-    match_probability,
     match_quality,
     range_likelihood_loss,
     state_error,

@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
+from panoomni.geometry.range_error import match_probability
 from panoomni.geometry.sampling import sample_wrapped
 from panoomni.geometry.structures import Panorama, Targets
 from panoomni.models.omniact3d.interface import FrozenDetector, Hypotheses
-from panoomni.models.omniact3d.matching import match_probability
 from panoomni.models.omniact3d.open_detector.detector import Features, OpenDetector
 from panoomni.models.omniact3d.open_detector.geometry_branch import GeometryBranch
 from panoomni.models.omniact3d.open_detector.range_head import GRID

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from panoomni.geometry.boxes import box_points, states_to_boxes, wrap_states
+from panoomni.geometry.range_error import match_probability
 from panoomni.geometry.sphere import points_to_angles
 from panoomni.geometry.structures import Rows
 from panoomni.geometry.views import to_view_frame, window_rays
 from panoomni.models.layers import full_precision
-from panoomni.models.omniact3d.matching import match_probability
 from panoomni.models.omniact3d.open_detector.ground import ground_from_others
 from panoomni.models.omniact3d.open_detector.priors import PriorTable
 from panoomni.models.omniact3d.open_detector.proposals import Proposals, edge_probes
