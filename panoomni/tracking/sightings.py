@@ -4,12 +4,13 @@ import math
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
-from scipy.special import erf, expit, logit
+from scipy.special import expit, logit
 
+from panoomni.geometry.range_error import match_probability
 from panoomni.geometry.sphere import wrap_angle
 from panoomni.io.results import Objects
-from panoomni.metrics.nuscenes import DISTANCES_M
 
 Array = NDArray[Any]
 
@@ -118,7 +119,7 @@ def scale_stds(scores: Array) -> Array:
 
 def rescored(scores: Array, range_stds_m: Array, sign: int = 1) -> Array:
     """Scores (N,) lowered for doubt of the range, as the detector lowers its own. With `sign` -1 that is undone."""
-    near_enough = erf(np.array(DISTANCES_M) / (math.sqrt(2) * range_stds_m[:, None] + 1e-9)).mean(-1)
+    near_enough = match_probability(torch.from_numpy(range_stds_m)).numpy()
     return expit(logit(scores) + sign * _RANGE_POWER * np.log(near_enough))
 
 
