@@ -8,7 +8,7 @@ from scipy.spatial.distance import cdist
 
 from panoomni.tracking.adjustment import sums
 from panoomni.tracking.reports import REPORT, fading, headings_of, scale_covariances
-from panoomni.tracking.sightings import OWN_SCALE_STD, Array, blank, turned, voted_headings
+from panoomni.tracking.sightings import Array, blank, voted_headings
 from panoomni.tracking.stretch import Stretch
 from panoomni.tracking.things import Thing
 
@@ -19,21 +19,6 @@ _BEST_POWER = 0.3  # how far a track's best sighting lifts that average
 _BETWEEN_S, _BEYOND_S = np.array([6.0, 2.0]), np.array([1.5, 0.4])
 _LEAST_SHARE = 0.15  # of its score, below which an unseen track is not reported
 _LOCAL_POWER = 0.5  # how far a moving track's score follows that of its sightings at the time
-_LEAST_STD_SHARE = 0.05  # of its diagonal: a detector and a labeller do not agree better on where an object's centre is
-
-
-def _moving_covariances(stretch: Stretch) -> Array:
-    """(T, S, 2, 2) of each track's place, if it moves. Its range is then only as good as its size is usual."""
-    offsets_m = stretch.courses[0] - stretch.fit.poses[:, :2]
-    stds = stretch.mean(stretch.sightings["stds"])[:, None] / 2
-    along, across = offsets_m * np.hypot(stds[..., 1:], OWN_SCALE_STD), turned(offsets_m, np.pi / 2) * stds[..., :1]
-    causes = np.stack([along, across], -1)
-    return causes @ causes.swapaxes(-1, -2) + stretch.unseen_stds_m[..., None, None] ** 2 * np.eye(2)
-
-
-def _still_covariances(stretch: Stretch) -> Array:
-    floors_m = _LEAST_STD_SHARE * np.hypot(*stretch.sizes_m.T[:2])
-    return stretch.covariances[:, :2, :2] + floors_m[:, None, None] ** 2 * np.eye(2)
 
 
 def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
@@ -65,8 +50,8 @@ def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
     reports["box"][:, :2], reports["box"][:, 2] = places_m[at], heights_m[at]
     reports["velocity_m_s"] = velocities_m_s[at]
     reports["box"][:, 6] = headings_of(velocities_m_s[at], voted_headings(stretch.votes)[tracks])
-    still = _still_covariances(stretch)[tracks]
-    reports["covariance"] = np.where(moves[tracks, None], _moving_covariances(stretch)[at], still)
+    still = stretch.still_covariances[tracks]
+    reports["covariance"] = np.where(moves[tracks, None], stretch.moving_covariances[at], still)
     if stretch.path.stds is None:
         reports["covariance"] += scale_covariances(places_m[at] - stretch.fit.poses[stops, :2])
     return reports, scores
@@ -74,7 +59,7 @@ def reports_of(stretch: Stretch, is_tour: bool) -> tuple[Array, Array]:
 
 def things_of(stretch: Stretch, scores: Array, first_stop: int) -> Iterator[tuple[int, Thing]]:
     """Each track as a `Thing`, given its score (T,) and the number of the stretch's first stop in the whole path."""
-    rows, moving, still = stretch.sightings, _moving_covariances(stretch), _still_covariances(stretch)
+    rows, moving, still = stretch.sightings, stretch.moving_covariances, stretch.still_covariances
     heights_m = rows["box"][:, 2] * stretch.true_to_seen + stretch.path.stops["z_m"][rows["stop"]]
     shapes = np.column_stack([stretch.mean(heights_m[:, None]), np.log(stretch.sizes_m)])
     is_own = rows["label"] == stretch.labels[rows["track"]]

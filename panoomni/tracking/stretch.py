@@ -12,9 +12,12 @@ from panoomni.tracking.sightings import (
     OWN_SCALE_STD,
     Array,
     heading_votes,
+    turned,
     views_of,
 )
 from panoomni.tracking.tracks import accelerations_m_s2
+
+_LEAST_STD_SHARE = 0.05  # of its diagonal: a detector and a labeller do not agree better on where an object's centre is
 
 
 @dataclass(frozen=True)
@@ -105,6 +108,21 @@ class Stretch:
         firsts, gaps_s = [own.start for own in self.members], self.courses[2]
         accelerations = accelerations_m_s2(np.maximum.reduceat(self.sightings["usual_speed_m_s"], firsts))
         return (self.moves * accelerations)[:, None] * (gaps_s * (0.3 + 3 / self.hits[:, None]) + gaps_s**1.5 / 2)
+
+    @cached_property
+    def moving_covariances(self) -> Array:
+        """(T, S, 2, 2) of each track's place, if it moves. Its range is then only as good as its size is usual."""
+        offsets_m = self.courses[0] - self.fit.poses[:, :2]
+        stds = self.mean(self.sightings["stds"])[:, None] / 2
+        along, across = offsets_m * np.hypot(stds[..., 1:], OWN_SCALE_STD), turned(offsets_m, np.pi / 2) * stds[..., :1]
+        causes = np.stack([along, across], -1)
+        return causes @ causes.swapaxes(-1, -2) + self.unseen_stds_m[..., None, None] ** 2 * np.eye(2)
+
+    @cached_property
+    def still_covariances(self) -> Array:
+        """(T, 2, 2) of each track's place, if it is still."""
+        floors_m = _LEAST_STD_SHARE * np.hypot(*self.sizes_m.T[:2])
+        return self.covariances[:, :2, :2] + floors_m[:, None, None] ** 2 * np.eye(2)
 
 
 def with_scale(by_place: Array) -> Array:
