@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 import torch.nn.functional as F
-from scipy import ndimage, signal
+from scipy import fft, ndimage
 from torch import Tensor
 
 from panoomni.geometry.camera import ERPCamera
@@ -47,9 +48,10 @@ class Ground:
             return None
         rows = ((high - np.linspace(_HIGH_RAD, _LOW_RAD, _ROWS)) / (high - low) * image.shape[1] - 0.5).clip(0)
         first = int(rows[0])
-        band = F.adaptive_avg_pool1d(image[1, first : int(rows[-1]) + 2].float(), _COLUMNS).numpy()
-        band = ndimage.map_coordinates(band, np.meshgrid(rows - first, np.arange(_COLUMNS), indexing="ij"), order=1)
-        return Ground(band.round().astype(np.uint8), camera.height_m)
+        band = F.adaptive_avg_pool1d(image[1, first : int(rows[-1]) + 2].float(), _COLUMNS)
+        rows = rows - first
+        shares = (1 - abs(rows[:, None] - np.arange(len(band)))).clip(0) * (rows <= len(band) - 1)[:, None]
+        return Ground((torch.from_numpy(shares).float() @ band).round().byte().numpy(), camera.height_m)
 
     def at(self, offsets_m: Array) -> Array:
         """Its brightness (...) at places (..., 2) in its panorama frame. It is 0 or less where nothing was seen."""
@@ -72,6 +74,12 @@ def _edges(ground: Ground, origin_m: Array, heading_rad: float, way_rad: float, 
     return edges - edges.mean(0)
 
 
+def _correlation(area: Array, patch: Array) -> Array:
+    """The sum of their products at each place where `patch` lies wholly in `area`. scipy.signal is slow to import."""
+    size, (rows, columns) = [fft.next_fast_len(side, True) for side in area.shape], np.subtract(area.shape, patch.shape)
+    return fft.irfft2(fft.rfft2(area, size) * fft.rfft2(patch, size).conj(), size)[: rows + 1, : columns + 1]
+
+
 def _shortfall(near: Ground, far: Ground, poses: Array) -> float:
     """The log factor by which the step between their poses (2, 3) is too short, or NaN, by the ground beyond `near`."""
     step_m, cell_m = poses[0, :2] - poses[1, :2], _CELL * near.height_m
@@ -79,8 +87,8 @@ def _shortfall(near: Ground, far: Ground, poses: Array) -> float:
     way_rad = math.atan2(step_m[1], step_m[0])
     patch = _edges(near, 0 * step_m, poses[0, 2], way_rad, 0 * slack)
     area = _edges(replace(far, height_m=near.height_m), step_m, poses[1, 2], way_rad, slack)
-    energies = signal.fftconvolve(area**2, np.ones_like(patch), "valid").clip(0) * np.square(patch).sum()
-    matches = (signal.correlate(area, patch, "valid", "fft") / np.sqrt(energies + 1)).max(1)
+    energies = _correlation(area**2, np.ones_like(patch)).clip(0) * np.square(patch).sum()
+    matches = (_correlation(area, patch) / np.sqrt(energies + 1)).max(1)
     best = int(matches.argmax())
     if matches[best] < _LEAST_MATCH or best in (0, len(matches) - 1):
         return math.nan
