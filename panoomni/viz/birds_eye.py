@@ -1,6 +1,7 @@
 """Boxes and the room from above."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from PIL import Image, ImageDraw
@@ -41,20 +42,22 @@ def draw_birds_eye(
     side = size_px * _SUPERSAMPLING
     image = Image.new("RGB", (side, side), INK)
     draw, font = ImageDraw.Draw(image), label_font(side // 38)
-    footprints = box_corners(torch.cat([torch.zeros(0, 7), *(mark.box[None] for mark in marks)]))[:, :4, :2]
+    boxes = torch.cat([torch.zeros(0, 7), *(mark.box[None] for mark in marks)])
+    footprints = box_corners(boxes)[:, :4, :2]
     centre_m, half_m = _framed(footprints, room, reach_m)
     scale, line_px = side / 2 / half_m, side // (220 if len(marks) <= MAX_CAPTIONS else 340)
 
-    def pixels(points: Tensor) -> list[float]:
-        return (side / 2 - scale * (points - centre_m).flip(-1)).flatten().tolist()
+    def pixels(points_m: Tensor) -> list[Any]:
+        """Each set of points (..., P, 2) as a flat list."""
+        return (side / 2 - scale * (points_m - centre_m).flip(-1)).flatten(-2).tolist()
 
-    def draw_outline(corners_m: Tensor, colour: tuple[int, ...], width_px: int) -> None:
+    def draw_outline(corners: list[float], colour: tuple[int, ...], width_px: int) -> None:
         # Not `polygon`, which makes a mask as large as the image for a wide outline.
-        draw.line(pixels(torch.cat([corners_m, corners_m[:2]])), colour, width_px, joint="curve")
+        draw.line(corners + corners[:4], colour, width_px, joint="curve")
 
     if room is not None:
         draw.polygon(pixels(room.outline_m.cpu()), _FLOOR)
-    x, y = pixels(torch.zeros(2))
+    x, y = pixels(torch.zeros(1, 2))
     step_m = next((step for step in (0.5, 1, 2, 5, 10, 20, 50) if half_m / step <= (2.5 if step < 1 else 5)), None)
     step_m = step_m or int(half_m / 5)
     for ring in range(1, int((1.42 * half_m + centre_m.norm()) / step_m) + 1):
@@ -62,14 +65,15 @@ def draw_birds_eye(
         draw.ellipse((x - radius, y - radius, x + radius, y + radius), outline=_GRID, width=2)
         draw.text((x + 6, (y - radius if y >= side / 2 else y + radius) + 2), f"{ring * step_m:g} m", _TEXT, font)
     if room is not None:
-        draw_outline(room.outline_m.cpu(), ROOM_COLOUR, side // 220)
-    for mark, corners in zip(marks, footprints, strict=True):
+        draw_outline(pixels(room.outline_m.cpu()), ROOM_COLOUR, side // 220)
+    headings = pixels(torch.stack([boxes[:, :2], footprints[:, [0, 3]].mean(1)], 1))
+    for mark, corners, heading in zip(marks, pixels(footprints), headings, strict=True):
         draw_outline(corners, mark.colour, line_px)
         if mark.has_front:
-            draw.line(pixels(torch.stack([mark.box[:2], corners[[0, 3]].mean(0)])), mark.colour, line_px)
+            draw.line(heading, mark.colour, line_px)
     text_px, written = side // 56, list[complex]()
     for tag in tags:
-        at = complex(*pixels(tag.mark.box[:2]))
+        at = complex(*pixels(tag.mark.box[None, :2]))
         has_space = scale * tag.mark.box[3:5].min() > text_px and all(abs(at - one) > 1.3 * text_px for one in written)
         if tag.is_number and has_space:
             written.append(at)
