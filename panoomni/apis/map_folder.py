@@ -3,10 +3,12 @@
 import itertools
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+
+from torch import Tensor
 
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.structures import Panorama
@@ -38,9 +40,14 @@ class MapWriter:
     def __init__(self, mapper: Mapper, staged: Path) -> None:
         self._mapper, self._staged = mapper, staged
 
-    def add(self, panorama: Panorama) -> None:
-        """Take the panorama of the frame that was revised last."""
-        for number, box in self._mapper.best_views() if self._mapper.is_located else ():
+    def add(self, panorama: Panorama, views: Iterable[tuple[int, Tensor]]) -> None:
+        """Crop one frame. Frames may come in any order, and from any thread.
+
+        Args:
+            panorama: Its level panorama.
+            views: What `Mapper.best_views` gave for it.
+        """
+        for number, box in views:
             crop_of(panorama, box).save(self._staged / f"{number}.jpg", quality=90)
 
     def save(self, folder: Path, records: Collection[Path]) -> ObjectMap | None:

@@ -6,23 +6,25 @@ A first pass detects and follows, and can be resumed. A second writes each frame
 import itertools
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from PIL import Image
+from torch import Tensor
 from tqdm import tqdm
 
 from panoomni.apis.batch import Batch, digest_of
 from panoomni.apis.inference import Result
 from panoomni.apis.journal import Journal
-from panoomni.apis.map_folder import map_folder, writing_map
+from panoomni.apis.map_folder import MapWriter, map_folder, writing_map
 from panoomni.errors import PanoOmniError
 from panoomni.geometry.structures import Detections
 from panoomni.io.capture import Capture
 from panoomni.io.maps import MAP_FILE
 from panoomni.io.output_names import path_in_record, record_path
-from panoomni.io.photos import MAX_CIRCLE_PX, Photo, develop, read_photo
+from panoomni.io.photos import Photo, develop, read_photo
 from panoomni.io.results import Objects, json_line
 from panoomni.io.revisit import photo_of, photo_of_frame
 from panoomni.io.video import Frame, Video, write_video
@@ -30,10 +32,12 @@ from panoomni.paths import atomic_write
 from panoomni.tracking.between import SEARCH_STEP_S
 from panoomni.tracking.mapper import Mapper
 from panoomni.tracking.pose_check import PoseCheck
-from panoomni.viz.film import FILM_WIDTH_PX, Film
+from panoomni.viz.film import FILM_WIDTH_PX, PlanReach, draw_frame
 
-_Look = tuple[Frame, Photo, Objects, str | None]  # the last is the fingerprint of predictions that are new
-_GLANCE_PX, _MOST_AHEAD = 1024, 16
+# The photo is that of a frame to be searched, and the fingerprint that of predictions which are not yet stored.
+_Look = tuple[Frame, Capture, Photo | None, Objects | None, str | None]
+_Drawn = tuple[Frame, Objects, Image.Image]
+_GLANCE_PX, _MOST_AHEAD, _FILM_CRF = 1024, 16, 24
 
 
 @dataclass(frozen=True)
@@ -78,15 +82,20 @@ def _follow(
             fingerprint = digest_of(content, frame.index, is_due, capture)
             yield frame, is_due, capture, fingerprint, journal.recall(fingerprint)
 
-    def look(frame: Frame, is_due: bool, capture: Capture, fingerprint: str, stored: Objects | None) -> _Look:
-        photo = develop(frame.load, capture, reading, MAX_CIRCLE_PX if is_due else _GLANCE_PX)
-        if stored is not None:
-            return frame, photo, stored, None
-        return frame, photo, batch.detector.sight(photo) if is_due else _unsearched(photo), fingerprint
+    def search(frame: Frame, is_due: bool, capture: Capture, fingerprint: str, stored: Objects | None) -> _Look:
+        photo = develop(frame.load, capture, reading) if is_due else None
+        seen = batch.detector.sight(photo) if photo and stored is None else stored
+        return frame, capture, photo, seen, fingerprint if stored is None else None
 
-    ahead = min(4 + math.ceil(2 * step_s * video.rate / batch.every), _MOST_AHEAD)
-    with closing(batch.each(look, jobs(), ahead)) as looks:
-        for frame, photo, objects, fingerprint in looks:
+    ahead, is_level = min(4 + math.ceil(2 * step_s * video.rate / batch.every), _MOST_AHEAD), False
+    with closing(batch.each(search, jobs(), ahead)) as looks:
+        for frame, capture, photo, objects, fingerprint in looks:
+            if photo:
+                is_level = not (photo.placement.pitch_deg or photo.placement.roll_deg)
+            else:  # so soon after a level frame, it is not worth estimating a tilt
+                capture = replace(capture, pitch_deg=capture.pitch_deg or 0.0) if is_level else capture
+                photo = develop(frame.load, capture, reading, _GLANCE_PX)
+            objects = _unsearched(photo) if objects is None else objects
             objects = objects if fingerprint is None else journal.add(objects, fingerprint)
             pose = (
                 poses.pose(video.path, frame.index, frame.time_s)
@@ -102,6 +111,25 @@ def _follow(
 def _unsearched(photo: Photo) -> Objects:
     about = (photo.panorama.camera, False, photo.placement)
     return Objects(Detections.none(), (), *about, layout=photo.layout, notes=photo.notes, is_searched=False)
+
+
+def _draw(
+    batch: Batch, frames: Iterator[Frame], journal: Journal, mapper: Mapper, map_writer: MapWriter
+) -> Generator[_Drawn, None, None]:
+    """The second pass over a video: each frame with its tracks and its figure. It also gives the map its crops."""
+    reach = PlanReach()
+
+    def jobs() -> Iterator[tuple[Frame, Objects, float, list[tuple[int, Tensor]]]]:
+        for frame, seen in zip(frames, journal, strict=False):
+            objects = mapper.revise(seen, 0, frame.index, frame.time_s)
+            yield frame, objects, reach.widened(objects), mapper.best_views()
+
+    def draw(frame: Frame, objects: Objects, reach_m: float, views: list[tuple[int, Tensor]]) -> _Drawn:
+        photo = photo_of_frame(frame, objects, FILM_WIDTH_PX)
+        map_writer.add(photo.panorama, views)
+        return frame, objects, draw_frame(photo.rgb, objects, reach_m)
+
+    return batch.each(draw, jobs())
 
 
 def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
@@ -122,17 +150,15 @@ def run_video(batch: Batch, path: Path, name: Path) -> Outcome:
             Video(path) as video,
             atomic_write(record) as partial,
             partial.open("w", encoding="utf-8") as file,
-            write_video(film, video.rate / batch.every, preset="superfast") as add_image,
+            write_video(film, video.rate / batch.every, _FILM_CRF, "ultrafast") as add_image,
+            closing(_draw(batch, _frames(video, first, batch.every, "drawing"), journal, mapper, map_writer)) as drawn,
         ):
-            draw, files = Film(), {"files": {"vis": path_in_record(film, record)}}
-            for frame, seen in zip(_frames(video, first, batch.every, "drawing"), journal, strict=False):
-                objects = mapper.revise(seen, 0, frame.index, frame.time_s)
+            files = {"files": {"vis": path_in_record(film, record)}}
+            for frame, objects, image in drawn:
                 file.write(
                     json_line(objects.to_json() | {"frame": frame.index, "time_s": frame.time_s} | extra | files)
                 )
-                photo = photo_of_frame(frame, seen, FILM_WIDTH_PX)
-                add_image(draw(photo.rgb, objects), frame.time_s)
-                map_writer.add(photo.panorama)
+                add_image(image, frame.time_s)
             found = map_writer.save(folder, [record])
     journal.remove()
     return Outcome([record], None if found is None else folder)
@@ -175,7 +201,7 @@ def run_tour(batch: Batch, inputs: Sequence[tuple[Path, Path]]) -> tuple[Outcome
                 result = replace(batch.detector.run(read_photo(path, batch.capture_of(path))), **vars(objects))
             source = path_in_record(path, records[path])
             result.save(batch.out_dir, name, batch.exports, source=source, fingerprint=own[path], **extra)
-            map_writer.add(result.photo.panorama)
+            map_writer.add(result.photo.panorama, mapper.best_views())
         map_writer.save(folder, written := [records[path] for path, _ in inputs])
     for path, _ in inputs:
         journals[path].remove()

@@ -85,19 +85,20 @@ class Video:
 
     @cached_property
     def tags(self) -> SphereTags:
-        """Its spherical metadata."""
+        """Its spherical metadata. Some comes with the first frame, so iterating also sets it."""
         with Video(self.path) as video:
-            return read_video_tags(self.path, video._stream, next(iter(video))._frame)
+            next(iter(video))
+            return video.tags
 
     def _samples(self) -> Iterator["Frame"]:
         """Key frames from all through it, and the first."""
         with Video(self.path) as video:
-            first, file = next(iter(video))._frame, video._file
+            first, file = next(iter(video)), video._file
             for share in _SAMPLED_SHARES:
                 with suppress(av.FFmpegError, StopIteration):  # reading it through will report any damage
                     file.seek((file.start_time or 0) + round(share * (file.duration or 0)))
-                    yield Frame(-1, 0.0, next(file.decode(video._stream)), self)
-            yield Frame(0, 0.0, first, self)
+                    yield Frame(-1, 0.0, next(file.decode(video._stream)), video)
+            yield first
 
     def recognise(self, capture: Capture) -> Reading:
         """How all its frames are to be read. Several vote, since it may open with a title or fade to black."""
@@ -132,7 +133,8 @@ class Video:
                 packets += bool(packet.size)
                 for frame in packet.decode():
                     time_s = float(index / self.rate) if frame.time is None else frame.time
-                    start_s = time_s if start_s is None else start_s
+                    if start_s is None:
+                        start_s, self.tags = time_s, read_video_tags(self.path, self._stream, frame)
                     yield Frame(index, time_s - start_s, frame, self)
                     index += 1
         except av.FFmpegError as error:
@@ -194,7 +196,8 @@ def write_video(
             if last < 0:
                 stream.width, stream.height = (side + side % 2 for side in image.size)
             size_px = stream.width, stream.height
-            frame = av.VideoFrame.from_image(image if image.size == size_px else ImageOps.pad(image, size_px))
+            pixels = np.asarray(image if image.size == size_px else ImageOps.pad(image, size_px))
+            frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = last = max(round(time_s / _CLOCK), last + 1)
             frame.time_base = _CLOCK
             file.mux(stream.encode(frame))

@@ -3,7 +3,7 @@
 import itertools
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -197,11 +197,11 @@ class Mapper:
         self._atlas.note(self._stops, reports[np.isin(reports["id"], self._latest.track_ids or ())])
         return replace(self._latest, pose=self._stops[-1].pose if self.is_located else None)
 
-    def best_views(self) -> Iterator[tuple[int, Tensor]]:
-        """The id of each object that the frame revised last shows best, and its box (7,) in that panorama frame."""
-        wanted = self._atlas.best_at(len(self._stops) - 1)
+    def best_views(self) -> list[tuple[int, Tensor]]:
+        """The id of each object of the map that the frame revised last shows best, and its box (7,) in that frame."""
+        wanted = self._atlas.best_at(len(self._stops) - 1) if self.is_located else []
         pairs = zip(self._latest.track_ids or (), self._latest.found.boxes, strict=True)
-        return ((number, box) for number, box in pairs if number in wanted)
+        return [(number, box) for number, box in pairs if number in wanted]
 
     def map(self, results: Sequence[str]) -> ObjectMap:
         """The map, once all frames are revised. `results` are those that the stops refer to."""

@@ -11,19 +11,23 @@ from panoomni.viz.style import object_marks
 FILM_WIDTH_PX = 2048
 
 
-class Film:
-    """Draws each frame at one size. The view from above only widens, so that it holds still."""
+class PlanReach:
+    """The scale of the view from above. It only widens, so that it holds still."""
 
     def __init__(self) -> None:
         self._reaches_m = [0.0, 0.0]  # rooms do not take a street's scale
 
-    def __call__(self, rgb: NDArray[np.uint8], objects: Objects) -> Image.Image:
-        """The figure for a level panorama (H, W, 3) and its objects."""
+    def widened(self, objects: Objects) -> float:
+        """How far it reaches, in metres, once it has taken in the next frame's objects."""
         if (room := objects.room_layout) is None:
             ends_m = [one["distance_m"] + one["length_m"] / 2 for one in objects]
         else:
             ends_m = room.outline_m.norm(dim=1).tolist()
         reach_m = self._reaches_m[room is None] = max([self._reaches_m[room is None], *ends_m])
-        return draw_figure(
-            rgb, objects.camera, object_marks(objects), FILM_WIDTH_PX, reach_m, room=room, fixed_size=True
-        )
+        return reach_m
+
+
+def draw_frame(rgb: NDArray[np.uint8], objects: Objects, reach_m: float) -> Image.Image:
+    """The figure for a level panorama (H, W, 3) and its objects. Its size does not depend on the objects."""
+    marks = object_marks(objects)
+    return draw_figure(rgb, objects.camera, marks, FILM_WIDTH_PX, reach_m, room=objects.room_layout, fixed_size=True)

@@ -88,6 +88,37 @@ def test_a_quick_video_is_searched_five_times_a_second_and_mapped(tmp_path, sear
     )
 
 
+def test_two_frames_at_once_give_the_same_files(tmp_path, searched):
+    poses, threads = write_poses(tmp_path / "poses.csv", "frame", range(16)), torch.get_num_threads()
+    video, outputs = write_walk(tmp_path / "walk.mp4", 15), []
+    try:
+        for count in (1, 2):
+            torch.set_num_threads(count)
+            out = tmp_path / str(count)
+            assert main(["detect", video, "--out-dir", str(out), *FLAGS, *poses]) == 0
+            outputs.append(
+                {path.relative_to(out): path.read_bytes() for path in out.glob("[mpv]*/**/*.*") if path.is_file()}
+            )
+    finally:
+        torch.set_num_threads(threads)
+    assert outputs[0] == outputs[1] and len(outputs[0]) == 12
+
+
+def test_tilt_is_estimated_between_searched_frames_only_after_a_tilted_one(tmp_path, searched, monkeypatch):
+    asked = []
+
+    def estimate(image, _):
+        asked.append(index := round((float(image.float().mean()) - 30) / 12))
+        return (index / 2, 0.0) if 5 <= index <= 7 else None
+
+    monkeypatch.setattr("panoomni.io.photos.estimate_tilt", estimate)
+    flags = [flag for flag in FLAGS if flag not in ("--pitch", "0")]
+    assert main(["detect", write_walk(tmp_path / "a.mp4", 15), "--out-dir", str(tmp_path), *flags]) == 0
+    assert sorted(asked) == [0, 3, 6, 7, 8, 9, 12, 15]
+    pitches_deg = [objects.placement.pitch_deg for _, objects in read_results(tmp_path / "preds/a.mp4.jsonl")]
+    assert pitches_deg == [0] * 6 + [3, 3.5] + [0] * 8
+
+
 def test_wrong_poses_write_nothing_and_the_search_is_kept_for_right_ones(tmp_path, searched, capsys):
     command = ["detect", write_walk(tmp_path / "walk.mp4", 3), "--out-dir", str(tmp_path), *FLAGS, "--resume"]
     assert main([*command, *write_poses(tmp_path / "poses.csv", "frame", range(16), y_sign=-1)]) == 1
