@@ -64,6 +64,12 @@ def check_exports(exports: Collection[str], is_panogsdet: bool) -> None:
         )
 
 
+def nothing_in(photo: Photo) -> Objects:
+    """A result with no boxes and no classes, which still says how the photo was read."""
+    about = (photo.panorama.camera, False, photo.placement)
+    return Objects(Detections.none(), (), *about, layout=photo.layout, notes=photo.notes)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Result(Objects):
     """`Objects` with the `photo` that they are in. Print it for a table, or loop over it for dicts."""
@@ -205,8 +211,7 @@ class Detector:
         try:
             return self.run(photo, score_thr=min(self.score_thr, _TRACKED_SCORE))
         except OutdoorsError as error:
-            about = (self.network.classes, photo.panorama.camera, False, photo.placement)
-            return Objects(Detections.none(), *about, layout=photo.layout, notes=(*photo.notes, str(error)))
+            return replace(nothing_in(photo), classes=self.network.classes, notes=(*photo.notes, str(error)))
 
     def stream(self, source: str, *, timeout_s: float = 10.0, **capture: Any) -> "Generator[LiveResult, None, None]":
         """The tracked objects in the newest frame of an RTSP address or a camera device, each time that one is asked.

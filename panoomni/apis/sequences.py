@@ -16,11 +16,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from panoomni.apis.batch import Batch, digest_of
-from panoomni.apis.inference import Result
+from panoomni.apis.inference import Result, nothing_in
 from panoomni.apis.journal import Journal
 from panoomni.apis.map_folder import MapWriter, map_folder, writing_map
 from panoomni.errors import PanoOmniError
-from panoomni.geometry.structures import Detections
 from panoomni.io.capture import Capture
 from panoomni.io.maps import MAP_FILE
 from panoomni.io.output_names import path_in_record, record_path
@@ -95,7 +94,7 @@ def _follow(
             else:  # so soon after a level frame, it is not worth estimating a tilt
                 capture = replace(capture, pitch_deg=capture.pitch_deg or 0.0) if is_level else capture
                 photo = develop(frame.load, capture, reading, _GLANCE_PX)
-            objects = _unsearched(photo) if objects is None else objects
+            objects = replace(nothing_in(photo), is_searched=False) if objects is None else objects
             objects = objects if fingerprint is None else journal.add(objects, fingerprint)
             pose = (
                 poses.pose(video.path, frame.index, frame.time_s)
@@ -106,11 +105,6 @@ def _follow(
                 mapper.add(objects, frame.time_s, pose)
             else:
                 mapper.skip(frame.time_s, pose)
-
-
-def _unsearched(photo: Photo) -> Objects:
-    about = (photo.panorama.camera, False, photo.placement)
-    return Objects(Detections.none(), (), *about, layout=photo.layout, notes=photo.notes, is_searched=False)
 
 
 def _draw(
