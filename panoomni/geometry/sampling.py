@@ -41,11 +41,14 @@ def sample_wrapped(image: Tensor, uv: Tensor) -> Tensor:
     Returns:
         (..., C) samples. Gradients reach both the map and the positions.
     """
-    channels, _, width = image.shape
+    return _sample_padded(wrap_columns(image, 1), uv)
+
+
+def _sample_padded(padded: Tensor, uv: Tensor) -> Tensor:
+    channels, width = len(padded), padded.shape[2] - 2
     x = ((uv[..., 0] % 1) * width + 1) / (width + 2)
     grid = (torch.stack([x, uv[..., 1]], -1) * 2 - 1).reshape(1, 1, -1, 2)
-    padded = wrap_columns(image, 1)[None].to(grid.dtype)
-    samples = F.grid_sample(padded, grid, padding_mode="border", align_corners=False)
+    samples = F.grid_sample(padded[None].to(grid.dtype), grid, padding_mode="border", align_corners=False)
     return samples[0, :, 0].T.reshape(*uv.shape[:-1], channels)
 
 
@@ -132,14 +135,14 @@ def warp(source: Tensor, size_px: tuple[int, int], locate: Callable[[Tensor], Te
     Returns:
         (C, *size_px), of the type of `source`, and 0 where `locate` points outside it.
     """
-    (height, width), values = size_px, source.float()
+    (height, width), values = size_px, wrap_columns(source, int(blend)).float()
     result = source.new_empty(len(source), height, width)
     across, down = ((torch.arange(side, device=source.device) + 0.5) / side for side in (width, height))
     for start in range(0, height, step := max(_CHUNK_PIXELS // width, 1)):
         rows = min(step, height - start)
         uv = locate(torch.stack(torch.meshgrid(across, down[start : start + rows], indexing="xy"), -1).flatten(0, 1))
         if blend:
-            samples = sample_wrapped(values, uv).T
+            samples = _sample_padded(values, uv).T
         else:
             column, row = ((uv[:, i] * side).long().clamp(0, side - 1) for i, side in enumerate(source.shape[:0:-1]))
             samples = values[:, row, column]
