@@ -56,7 +56,8 @@ setup(
         "websockets>=15",
     ],
     extras_require={
-        "export": ["onnx", "onnxruntime"],
+        # onnx imports ml_dtypes, whose later releases need numpy 2. The training stack needs numpy 1.
+        "export": ["ml_dtypes<0.6", "onnx", "onnxruntime"],
         "dev": [
             "gsplat",
             "hypothesis",
