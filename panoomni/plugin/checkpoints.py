@@ -19,6 +19,8 @@ from panoomni.models.panogsdet import PanoGSDetNetwork
 from panoomni.plugin.hosts.weights import keep_if_absent
 
 USE_SAVED_CONFIG = "Use the config that it was trained with, which is saved in its work_dir."
+# Stages set this as they need, and it changes no prediction.
+_TRAINING_ONLY = {"train_proposals"}
 
 
 def unpickle_checkpoint(path: str | Path) -> Any:
@@ -53,7 +55,7 @@ def read_checkpoint(path: str | Path) -> dict[str, Any]:
 def keeps_settings(stored: Any, own: Any) -> bool:
     """Whether the settings `own` have every value of those `stored`. A later release may have added more."""
     if isinstance(stored, dict) and isinstance(own, dict):
-        return all(keeps_settings(value, own.get(key)) for key, value in stored.items())
+        return all(keeps_settings(value, own.get(key)) for key, value in stored.items() if key not in _TRAINING_ONLY)
     return stored == own
 
 

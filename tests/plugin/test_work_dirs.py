@@ -19,6 +19,7 @@ from safetensors.torch import load_file
 from panoomni.cli.main import main
 from panoomni.errors import PanoOmniError
 from panoomni.paths import exclusive
+from panoomni.plugin import checkpoints
 from panoomni.plugin.guards import FiniteGuard
 
 STEPS = []
@@ -226,3 +227,14 @@ def test_a_config_with_cyclists_finds_them_as_riders(path):
     has_cyclists = detector.type == "OpenDetector" and "cyclist" in detector.get("classes", ())
     has_cyclists |= path.stem == "finetune"  # if the labels have them
     assert detector.get("riders") == ("cyclist" if has_cyclists else None)
+
+
+@pytest.mark.parametrize(("change", "warns"), [(dict(train_proposals="detections"), False), (dict(dropout=0.5), True)])
+def test_a_changed_setting_is_warned_of_unless_stages_are_meant_to_change_it(monkeypatch, change, warns):
+    heads, said = dict(train_proposals="labels", dropout=0.0), []
+    checkpoint = dict(meta=dict(panoomni=dict(spec=dict(detector=dict(heads=heads)))))
+    network = SimpleNamespace(spec=dict(detector=dict(heads=heads | change)))
+    monkeypatch.setattr(checkpoints, "frozen_commits", lambda _: {})
+    monkeypatch.setattr(checkpoints, "print_log", lambda message, *_: said.append(message))
+    checkpoints.compare_specs(checkpoint, network, ["detector"], "best.pth", "")
+    assert any("was trained with model.detector.heads" in one for one in said) == warns
