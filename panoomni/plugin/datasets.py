@@ -46,7 +46,7 @@ class ERPDataset(BaseDataset):
     """
 
     METAINFO: ClassVar[dict[str, Any]] = {"box_type_3d": "LiDAR", "palette": list(PALETTE)}
-    remedy = "Make it with `tools/create_data.py`, or correct data_root; see data/README.md."
+    remedy = "Make it with `panoomni convert`, or correct data_root; see data/README.md."
 
     def __init__(
         self, variants: int | None = None, remedy: str | None = None, absent_classes: Sequence[str] = (), **kwargs: Any
@@ -115,8 +115,8 @@ class Structured3DDataset(ERPDataset):
     """Structured3D. Its samples also have depth and semantic maps, which `LoadERPMaps` reads."""
 
     remedy = (
-        "Sign Structured3D's agreement, download it, and run `tools/create_data.py structured3d --root-path FOLDER`. "
-        "For a rendered stand-in, run `tools/create_data.py rendered-rooms --layout structured3d`."
+        "Sign Structured3D's agreement, download it, and run `panoomni convert structured3d --root-path FOLDER`. "
+        "For a rendered stand-in, run `panoomni convert rendered-rooms --layout structured3d`."
     )
 
 
@@ -128,8 +128,8 @@ class _PanoramicRigDataset(ERPDataset):
     def __init__(self, source: Mapping[str, Any] | None = None, **kwargs: Any) -> None:
         self.source = source
         self.remedy = (
-            f"It is unreleased. If you have it, run `tools/create_data.py {self.name} --root-path FOLDER`. "
-            f"For a rendered stand-in, run `tools/create_data.py rendered-streets --layout {self.name}`."
+            f"It is unreleased. If you have it, run `panoomni convert {self.name} --root-path FOLDER`. "
+            f"For a rendered stand-in, run `panoomni convert rendered-streets --layout {self.name}`."
         )
         super().__init__(**kwargs)
 
@@ -137,7 +137,7 @@ class _PanoramicRigDataset(ERPDataset):
         if self.source is not None and not Source(**self.source).agrees_with(metainfo.get("source")):
             raise PanoOmniError(
                 f"{self.ann_file} was converted with another `source` than this config has. Convert it again with "
-                f"`tools/create_data.py {self.name} --root-path FOLDER --config CONFIG`."
+                f"`panoomni convert {self.name} --root-path FOLDER --config CONFIG`."
             )
 
 

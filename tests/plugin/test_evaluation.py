@@ -89,8 +89,8 @@ def test_damaged_and_foreign_checkpoints_are_refused(config, trained, tmp_path, 
 @pytest.mark.parametrize(
     ("name", "remedy"),
     [
-        *((name, f"create_data.py {name} --root-path") for name in ("kitti", "nuscenes", "custom", "spheriverse")),
-        *((name, f"rendered-streets --layout {name}") for name in ("spheriverse", "panommocc")),
+        *((name, f" {name} --root-path") for name in ("kitti", "nuscenes", "custom", "spheriverse")),
+        *((name, f"panoomni convert rendered-streets --layout {name}") for name in ("spheriverse", "panommocc")),
     ],
 )
 def test_a_missing_dataset_names_the_file_and_the_remedy(tmp_path, monkeypatch, capsys, name, remedy):
