@@ -98,7 +98,8 @@ def read_views(image: Tensor, uv: Tensor, level: int) -> Tensor:
     """
     source = resize(image, max(image.shape[1] >> level, 1), max(image.shape[2] >> level, 1))
     width = source.shape[2]
-    grid = (2 * uv - 1) * uv.new_tensor([width / (width + 2), 1])
+    grid = (2 * uv).sub_(1)
+    grid[..., 0] *= width / (width + 2)
     padded = wrap_columns(source, 1).expand(len(uv), -1, -1, -1)  # a batch, because threads share that out
     return F.grid_sample(padded, grid, padding_mode="border", align_corners=False).mul_(in_view(uv)[:, None])
 

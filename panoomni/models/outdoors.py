@@ -19,6 +19,7 @@ from panoomni.profiling import stage
 
 PROBE_FILE = ASSETS / "outdoors.safetensors"  # tools/reproduce/outdoor_probe.py writes it
 _TOKEN_ROWS = 12
+_SURE_LOGIT = 2.0  # int8 moves a logit by up to 0.5, which could tip a choice nearer to 0 than this
 _FLOOR_LAT_DEG = -30.0  # a strip that ends above this shows too little of a room's floor and furniture
 
 
@@ -28,9 +29,7 @@ class OutdoorsError(PanoOmniError):
 
 def scene_features(panorama: Panorama) -> Tensor:
     """The direction (C,) of the mean DINOv2 token of what the camera saw, by solid angle."""
-    # Never in int8, which would save little and could tip the choice.
-    with frozen_precision("bfloat16" if precision_asked() == "int8" else precision_asked()):
-        features = sphere_features(DINOv2(DEFAULT_ENCODER), [panorama], _TOKEN_ROWS)[0]
+    features = sphere_features(DINOv2(DEFAULT_ENCODER), [panorama], _TOKEN_ROWS)[0]
     lit = sphere_images([panorama], 4 * _TOKEN_ROWS).amax(1) > 0
     weights = F.avg_pool2d(lit.float(), 4) * ERPCamera().pixel_angles(_TOKEN_ROWS, 1, features.device)[1].cos()
     return F.normalize((features * weights).sum((1, 2)), dim=0).cpu()
@@ -45,7 +44,14 @@ def _probe() -> dict[str, Tensor]:
 @stage("choosing the method")
 def _outdoor_logit(panorama: Panorama) -> float:
     weights = _probe()["probe"]
-    return float(scene_features(panorama) @ weights[:-1] + weights[-1])
+
+    def logit() -> float:
+        return float(scene_features(panorama) @ weights[:-1] + weights[-1])
+
+    if abs(first := logit()) >= _SURE_LOGIT or precision_asked() != "int8":
+        return first
+    with frozen_precision("bfloat16"):
+        return logit()
 
 
 def is_room(panorama: Panorama) -> bool:

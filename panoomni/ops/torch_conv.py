@@ -102,16 +102,21 @@ def _infer(features: Tensor, weight: Tensor, voxels: Voxels) -> Tensor:
         nears = [(row >= 0).nonzero()[:, 0] for row in table]
         voxels.tables["pairs", kernel] = [(row[near].long(), near) for row, near in zip(table, nears, strict=True)]
     matrices = weight.flatten(1, 3).transpose(0, 1).contiguous().to(features).unbind()
-    multiply = onednn_linear if features.dtype == torch.float32 else F.linear
-    result = F.linear(features, matrices[len(matrices) // 2]).to(weight)
+    is_float32 = features.dtype == torch.float32
+    result = features.new_zeros(len(features), len(weight), dtype=weight.dtype)
+
+    def add(matrix: Tensor, sources: Tensor, targets: Tensor) -> None:
+        if is_float32 and len(sources) < _ROW_STEP:
+            products = F.linear(features.index_select(0, sources), matrix)
+        else:
+            rows = features.index_select(0, F.pad(sources, (0, -len(sources) % _ROW_STEP)))
+            products = (onednn_linear if is_float32 else F.linear)(rows, matrix)[: len(sources)]
+        result.index_add_(0, targets, products.to(result))
+
+    add(matrices[len(matrices) // 2], *[torch.arange(len(features))] * 2)
     for offset, (far, near) in enumerate(voxels.tables["pairs", kernel]):
-        for matrix, sources, targets in ((matrices[offset], far, near), (matrices[-1 - offset], near, far)):
-            if len(sources) < _ROW_STEP:
-                products = F.linear(features.index_select(0, sources), matrix)
-            else:
-                padded = F.pad(sources, (0, -len(sources) % _ROW_STEP))
-                products = multiply(features.index_select(0, padded), matrix)[: len(sources)]
-            result.index_add_(0, targets, products.to(result))
+        add(matrices[offset], far, near)
+        add(matrices[-1 - offset], near, far)
     return result
 
 

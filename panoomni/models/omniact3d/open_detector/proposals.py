@@ -143,7 +143,7 @@ def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ri
             darkest, brightest = images[:, 1, ::4, ::4].flatten(1).aminmax(dim=1)
             shown = (brightest - darkest > _BLACK).nonzero()[:, 0].tolist()  # not a mask, or a blank sky
         with stage("2D detector"):
-            results = detector.detect(images[shown])
+            results = detector.detect(images if len(shown) == len(images) else images[shown])
         for index, (boxes, scores, labels) in zip(shown, results, strict=True):
             image, axis, window = images[index], axes[index], ring_windows[index]
             windows = (window[[0, 0, 2, 2]].tan() * (1 - 2 * boxes[:, [0, 2, 1, 3]])).atan()

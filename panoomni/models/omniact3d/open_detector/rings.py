@@ -54,7 +54,7 @@ def _first_view(ring: Ring, camera: ERPCamera, device: torch.device) -> Tensor:
 
 HORIZON_RING = Ring(8, 0.0, 650.0, (384, 800))
 WIDE_RING = Ring(6, -30.0, 230.0, (640, 800))
-ROOM_RING = Ring(4, -15.0, 250.0, (448, 640))
+ROOM_RING = Ring(4, -15.0, 230.0, (416, 576))
 SQUARE_ROOM_RING = Ring(4, -15.0, 300.0, (768, 768))  # OWL-ViT reads that many pixels, whatever it is given
 _ANCHOR_LAT_MIN_DEG = -25.0  # lower down are the tripod, the logo and whatever else moves with the camera
 
@@ -75,7 +75,7 @@ def detection_rings(panorama: Panorama) -> tuple[Ring, ...]:
 
 
 def room_rings(panorama: Panorama, is_square: bool = False) -> tuple[Ring, ...]:
-    """`detection_rings` for a room, where nothing is far. They have a fifth as many pixels."""
+    """`detection_rings` for a room, where nothing is far. They have far fewer pixels."""
     return _anchored((SQUARE_ROOM_RING if is_square else ROOM_RING,), panorama)
 
 
