@@ -19,6 +19,9 @@ from panoomni import Detector
 from panoomni.cli.main import main, run_command
 from panoomni.errors import PanoOmniError
 from panoomni.io.images import read_rgb
+from panoomni.models.frozen.dinov2 import DINOv2
+from panoomni.models.frozen.precision import frozen_precision
+from panoomni.models.frozen.runtime import runs_graphs
 from panoomni.models.model_file import build_part, load_model, save_model
 from panoomni.paths import SAMPLE_PANORAMA
 from panoomni.plugin import PanoRunner
@@ -84,6 +87,11 @@ def test_a_bundle_of_a_trained_model_gives_the_test_loops_boxes_offline(config, 
     assert len(expected) and result["labels_3d"] == expected.labels_3d.tolist()
     assert_same_boxes(torch.tensor(result["bboxes_3d"]), expected.bboxes_3d.tensor, atol=5e-3)
     assert len(Detector(bundle)(0 * read_rgb(sample.img_path), lat_range_deg=(-40, 20))) == 0
+    if runs_graphs(torch.device("cpu")):
+        encoder, images = DINOv2(str(bundle / "encoder0")), torch.rand(2, 3, 56, 84)
+        with frozen_precision("int8"):
+            rounded = encoder(images)[1]
+        assert 0.02 < (rounded - encoder(images)[1]).norm() / rounded.norm() < 0.3  # more than bfloat16 would
 
     assert main(["export", str(trained / "best.safetensors"), str(bundle)]) == 1  # it is not overwritten
     (bundle / f"{graph}.onnx").write_bytes(b"cut")

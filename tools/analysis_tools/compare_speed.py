@@ -166,7 +166,7 @@ class Comparison:
     def video(self) -> Rows:
         frames = 20 if self.quick else 40
         Side().detect(self._drive(2, 1)[0], *STRIP_FLAGS)
-        for fps in (5, 15):
+        for fps in (5, 15, 30):
             timed = [Side().detect(source, *STRIP_FLAGS) for source in self._drive(frames, fps)]
             yield row(f"{frames} rendered frames at {fps} a second, as a video against as photos", timed, 2)
         real = Side().check(self._script("video_check.py"))

@@ -84,7 +84,7 @@ class Graph:
     Args:
         title: Its name for the user.
         key: Differs whenever the function would.
-        source: Loads it. With the graph in the cache, that is never needed.
+        source: Loads it, or is an ONNX file. With the graph in the cache, that is never needed.
         example: A small input.
         free_axes: Those of the input whose lengths may differ from the example's.
     """
@@ -93,7 +93,7 @@ class Graph:
         self,
         title: str,
         key: str,
-        source: Source,
+        source: Source | Path,
         example: Tensor,
         free_axes: Sequence[int],
     ) -> None:
@@ -102,6 +102,8 @@ class Graph:
 
     def trace(self) -> Any:
         """The function as an OpenVINO model in float32."""
+        if isinstance(self._source, Path):
+            return openvino().convert_model(self._source)
         shape = [-1 if axis in self._free_axes else length for axis, length in enumerate(self._example.shape)]
         with (
             warnings.catch_warnings(),

@@ -1,6 +1,7 @@
-"""Running a frozen network in ONNX Runtime."""
+"""Running a frozen network from an ONNX file."""
 
 import os
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -8,14 +9,22 @@ import torch
 from torch import Tensor
 
 from panoomni.errors import PanoOmniError
+from panoomni.models.frozen.graph import Graph
+from panoomni.models.frozen.precision import precision_asked
+from panoomni.models.frozen.runtime import runs_graphs
+from panoomni.paths import file_digest
 
 INPUT = "input0"
 
 
 class OnnxGraph:
-    """The ONNX file `path` as a function of images. It computes on the CPU, in ONNX Runtime."""
+    """The ONNX file `path` as a function of images.
+
+    It computes on the CPU, in ONNX Runtime, or as a compiled `Graph` if it is to be rounded.
+    """
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would report its use to its maker
         try:
             import onnxruntime
@@ -29,6 +38,10 @@ class OnnxGraph:
         except Exception as error:  # its exceptions share no base class
             raise PanoOmniError(f"{path} is not a whole ONNX graph ({error}). Export the model again.") from error
 
+    @cached_property
+    def _compiled(self) -> Graph:
+        return Graph(f"the bundle's {self._path.parent.name}", file_digest(self._path), self._path, torch.zeros(0), ())
+
     def __call__(self, images: Tensor) -> Any:
         """Run the graph.
 
@@ -38,6 +51,9 @@ class OnnxGraph:
         Returns:
             Its one output, or a tuple of them, on the device of `images`.
         """
-        given = {INPUT: images.detach().cpu().contiguous().numpy()}
-        results = tuple(torch.from_numpy(one).to(images.device) for one in self._session.run(None, given))
+        if precision_asked() != "float32" and runs_graphs(images.device):
+            results = self._compiled(images)
+        else:
+            given = {INPUT: images.detach().cpu().contiguous().numpy()}
+            results = tuple(torch.from_numpy(one).to(images.device) for one in self._session.run(None, given))
         return results[0] if len(results) == 1 else results
