@@ -1,13 +1,18 @@
 """Files that earlier releases wrote open whole. tests/releases/README.md lists them."""
 
+import csv
 import json
+import math
 import os
 import pickle
 import shutil
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
 from mmdet3d.apis import init_model
@@ -15,13 +20,22 @@ from mmdet3d.registry import DATASETS
 from mmengine.config import Config
 from mmengine.dataset import pseudo_collate
 from mmengine.registry import init_default_scope
+from PIL import Image
+from safetensors import safe_open
 from safetensors.torch import load_file
 
 import panoomni.plugin  # noqa: F401
 from panoomni import Detector
 from panoomni.cli.main import main
+from panoomni.data.stored_panorama import StoredPanorama
+from panoomni.io.label_files import read_labels
+from panoomni.io.maps import read_map
 from panoomni.io.reports import read_report
 from panoomni.io.results import read_results
+from panoomni.models.omniact3d import WildDet3D
+from panoomni.models.omniact3d.wilddet3d.checkout import WEIGHTS_VARIABLE
+from panoomni.viz.viewer.map_document import MapDocument
+from panoomni.viz.viewer.result_document import CheckedImages, ResultDocument
 
 RELEASES = Path(__file__).resolve().parent / "releases"
 
@@ -30,7 +44,8 @@ def files(*patterns):
     return sorted(path.relative_to(RELEASES).as_posix() for one in patterns for path in RELEASES.glob(f"[0-9]*/{one}"))
 
 
-MODELS, CHECKPOINTS = files("*.safetensors", "bundle"), files("*.pth")
+MODELS, CHECKPOINTS = files("*.safetensors", "*bundle"), files("*.pth")
+DETECTED, MAP = Path("0.4.0/detected"), Path("0.4.0/detected/maps/video.mp4")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -55,7 +70,7 @@ def expected(name):
 
 
 def assert_same_rows(pred, wanted):
-    """Rows of a box, a score and a label. Some scores are nearly tied, so the order is free."""
+    """Rows of a box, a score, a label and any range deviation. Some scores are nearly tied, so the order is free."""
     pred, wanted = torch.tensor(pred), torch.tensor(wanted)
     assert len(pred) == len(wanted) > 0
     pred = pred[torch.cdist(wanted.double(), pred.double()).argmin(1)]
@@ -71,7 +86,10 @@ def detect(name, version=None):
     # A fixed tilt keeps these boxes apart from changes to automatic levelling.
     result = Detector(name, "cpu", score_thr=0)(next(data.glob("panoramas/*")), pitch_deg=0, roll_deg=0, **options)
     record = result.to_json()
-    return rows(record["bboxes_3d"], record["scores_3d"], record["labels_3d"])
+    found = rows(record["bboxes_3d"], record["scores_3d"], record["labels_3d"])
+    if name.startswith("0.4.0/omniact3d"):
+        return [[*row, std_m] for row, std_m in zip(found, record["range_stds_m"], strict=True)]
+    return found
 
 
 def saved_config(name):
@@ -104,7 +122,7 @@ def test_every_model_has_expected_boxes():
     stored = {
         f"{Path(path).parent}/{name}" for path in files("expected.json") for name in json.loads(Path(path).read_text())
     }
-    assert stored == {*MODELS, *CHECKPOINTS} and len(stored) >= 18
+    assert stored == {*MODELS, *CHECKPOINTS} and len(stored) >= 21
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -183,7 +201,8 @@ def test_a_report_is_read_whole(name, capsys):
 def test_an_info_file_gives_its_image_maps_and_boxes(name):
     init_default_scope("mmdet3d")
     infos, path = pickle.loads(Path(name).read_bytes()), Path(name)
-    pipeline = [dict(type="LoadERPImage"), dict(type="LoadERPMaps"), dict(type="PackERPInputs")]
+    maps = [dict(type="LoadERPMaps")] * ("semantic_ids" in infos["metainfo"])
+    pipeline = [dict(type="LoadERPImage"), *maps, dict(type="PackERPInputs")]
     metainfo = dict(classes=list(infos["metainfo"]["categories"]))
     (item,) = DATASETS.build(
         dict(type="ERPDataset", data_root=str(path.parent), ann_file=path.name, metainfo=metainfo, pipeline=pipeline)
@@ -194,6 +213,141 @@ def test_an_info_file_gives_its_image_maps_and_boxes(name):
     assert gt.labels_3d.tolist() == [one["bbox_label_3d"] for one in instances]
     boxes = torch.cat([gt.bboxes_3d.gravity_center, gt.bboxes_3d.tensor[:, 3:]], 1)
     torch.testing.assert_close(boxes, torch.tensor([one["bbox_3d"] for one in instances]))
+
+
+def assert_holds(read, stored):
+    """`read` has every key and value of the JSON `stored`. A later release may add keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(read[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(read, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert read == (pytest.approx(stored, abs=1e-5) if isinstance(stored, float) else stored)
+
+
+def without(record, *keys):
+    return {key: value for key, value in record.items() if key not in keys}
+
+
+def table(path):
+    with Path(path).open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def assert_labels_are(images, wanted):
+    """`wanted` are the rows of a table of boxes, or of `detect`'s objects, as the csv module reads them."""
+    read = [(one, *each) for one in images for each in zip(one.names, one.ids, one.boxes.tolist(), strict=True)]
+    keyed = {(one.image.name, one.frame, number): (one, name, box) for one, name, number, box in read}
+    assert len(read) == len(keyed) == len(wanted) > 0
+    for row in wanted:
+        frame, number = (int(row[key]) if row[key] else None for key in ("frame", "id"))
+        image, name, box = keyed[Path(row.get("image") or row["file"]).name, frame, number]
+        cells = [float(row[f"{key}_m"]) for key in ("x", "y", "z", "length", "width", "height")]
+        assert name == row["class"] and box[:6] == pytest.approx(cells, abs=1e-3)
+        assert abs(math.remainder(box[6] - math.radians(float(row["yaw_deg"])), math.tau)) < 1e-3
+        camera = ((-90, 90), None) if frame is None else ((-40, 20), 1.6)
+        assert image.image.is_file() and (image.capture.lat_range_deg, image.capture.camera_height_m) == camera
+
+
+def test_each_format_of_0_4_holds_the_version_that_the_docs_give():
+    folder, first = Path("0.4.0"), [DETECTED / "preds/room.jpg.json", MAP / "map.json", MAP / "corrected.json"]
+    first += [folder / name for name in ("report_test.json", "project/panoomni.json", "panogsdet_bundle/bundle.json")]
+    assert {json.loads(path.read_text())["format_version"] for path in first} == {1}
+    assert json.loads((folder / "plan.json").read_text())["format_version"] == 2
+    for name in ("omniact3d.safetensors", "panogsdet_bundle/model.safetensors"):
+        with safe_open(folder / name, "pt") as file:
+            assert file.metadata()["format_version"] == "2"
+    assert torch.load(folder / "omniact3d.pth", weights_only=False)["meta"]["panoomni"]["format_version"] == 2
+    infos = {path.parent.name: pickle.loads(path.read_bytes())["metainfo"] for path in folder.glob("*/*.pkl")}
+    assert {name: one["format_version"] for name, one in infos.items()} == dict(shapes=1, rooms=1, frames=1, tilted=2)
+
+
+@pytest.mark.parametrize(
+    ("name", "keys"),
+    [
+        ("room.jpg.json", {"room", "layout", "notes", "method", "camera_height_estimated"}),
+        ("video.mp4.jsonl", {"range_stds_m", "track_ids", "velocities_m_s", "bridged", "searched", "pose"}),
+    ],
+)
+def test_a_result_keeps_its_room_layout_tracks_and_poses(name, keys):
+    path = DETECTED / "preds" / name
+    stored = [json.loads(line) for line in path.read_text().splitlines()]
+    assert keys <= {key for record in stored for key in record}
+    for (record, objects), wanted in zip(read_results(path), stored, strict=True):
+        assert record == wanted and len(objects) > 0
+        assert_holds(
+            objects.to_json(), without(wanted, "format_version", "frame", "time_s", "source", "fingerprint", "files")
+        )
+
+
+@pytest.mark.parametrize("name", ["map.json", "corrected.json"])
+def test_a_map_is_read_whole(name):
+    object_map, stored = read_map(MAP / name), json.loads((MAP / name).read_text())
+    assert_holds(asdict(object_map), without(stored, "format_version", "kind"))
+    assert any(one.trail for one in object_map.objects) and len(object_map.path) == 6
+
+
+def test_a_maps_table_gives_its_labels_with_their_trails():
+    from_table, from_map = (read_labels(MAP / name) for name in ("map.csv", "map.json"))
+    assert (from_table.kind, len(from_table.images)) == ("map table", 6)
+    for one, wanted in zip(from_table.images, from_map.images, strict=True):
+        assert (one.names, one.ids) == (wanted.names, wanted.ids) and one.names
+        np.testing.assert_allclose(one.boxes, wanted.boxes, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        (DETECTED / "objects.csv",) * 2,
+        (DETECTED / "boxes.csv",) * 2,
+        (MAP / "boxes.csv",) * 2,
+        (MAP / "corrected.json", MAP / "boxes.csv"),
+    ],
+    ids=str,
+)
+def test_a_table_or_a_corrected_map_gives_its_labels(name, wanted):
+    assert_labels_are(read_labels(name).images, table(wanted))
+
+
+def test_the_viewer_resumes_from_its_corrections():
+    room, drive = ResultDocument(DETECTED / "preds/room.jpg.json", CheckedImages(DETECTED)), MapDocument(MAP)
+    for document in (room, drive):
+        first, *_, added = document.objects(0)
+        assert (first.name, added.name) == ("piano", "bin") and not document.corrections.is_unsaved
+        assert added.box == pytest.approx((2, 1, -0.5, 0.4, 0.3, 0.8, 0.25), abs=1e-4)
+    assert drive.crop(drive.objects(0)[0]).is_file()  # it has none if `corrects` does not match map.json
+
+
+def test_a_labelling_project_comes_back_with_what_its_manifest_holds(tmp_path):
+    assert main(["labels", "import", "0.4.0/project", "--out", str(tmp_path / "boxes.csv")]) == 0
+    exported = [row for row in table(MAP / "boxes.csv") if row["frame"] in ("0", "3")]
+    assert_labels_are(read_labels(tmp_path / "boxes.csv").images, exported)
+
+
+def test_a_report_keeps_its_boxes_and_names_its_weights():
+    path = Path("0.4.0/report_test.json")
+    stored, report = json.loads(path.read_text()), read_report(path)
+    assert_holds(report.boxes.as_json(), stored["boxes"])
+    assert_holds(report.matches.as_json(), stored["verdicts"])
+    assert report.weights == stored["weights"] and report.weights["file"] == "omniact3d.pth"
+
+
+def test_a_tilted_image_is_levelled_from_its_info_file_and_from_a_cache_plan(monkeypatch):
+    folder = Path("0.4.0/tilted")
+    (record,) = pickle.loads((folder / "spheriverse_infos_train.pkl").read_bytes())["data_list"]
+    level = StoredPanorama.of_record(record, folder).read()
+    tilted = np.asarray(Image.open(folder / record["images"]["CAM_ERP"]["img_path"]), float)
+    # The camera looks 1.8 degrees up, which is a row. Levelling raises what is ahead, and lowers what is behind.
+    for columns, shift in ((slice(86, 106), 1), (slice(0, 10), -1)):
+        errors = [np.abs(np.roll(tilted, -rows, 0) - level)[5:-5, columns].mean() for rows in (-2, -1, 0, 1, 2)]
+        assert np.argmin(errors) - 2 == shift
+    monkeypatch.setenv(WEIGHTS_VARIABLE, str(Path("0.4.0/wilddet3d.pt").absolute()))
+    with mock.patch.object(WildDet3D, "run_branches", return_value={"memory": torch.zeros(1)}) as branches:
+        assert main(["cache", "fill", "0.4.0/plan.json", "--device", "cpu"]) == 0
+    plain, mirrored = (call.args[0].image.permute(1, 2, 0).numpy() for call in branches.call_args_list)
+    assert np.array_equal(plain, level) and np.array_equal(mirrored, level[:, ::-1])
 
 
 def write_expected(version):
