@@ -7,7 +7,7 @@ dataset = dict(
     _base_.scenes.street,
     data_root="data/kitti",
     ann_file="kitti_infos_train.pkl",
-    remedy="Make it with `tools/create_data.py kitti --root-path FOLDER`; see data/README.md.",
+    remedy="Make it with `panoomni convert kitti --root-path FOLDER`; see data/README.md.",
 )
 # It chooses no checkpoint, so it also trains on the drives that kitti.py holds out.
 train_dataloader = dict(dataset=dict(datasets=[dataset, dict(dataset, ann_file="kitti_infos_holdout.pkl")]))

@@ -55,7 +55,7 @@ def export_bundle(model: str | Path, folder: str | Path) -> list[str]:
     """Write `model`, a shipped one or a model file, into the new `folder`. Returns the networks left in torch."""
     folder = Path(folder)
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise PanoOmniError("Exporting needs two more packages. Run `pip install onnx onnxruntime`.")
+        raise PanoOmniError("Exporting needs two more packages. Run `pip install onnx onnxruntime 'ml_dtypes<0.6'`.")
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise PanoOmniError(f"{folder} is in use. Name a new folder, or delete it.")
     if Path(model).is_dir():

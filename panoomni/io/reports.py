@@ -57,7 +57,7 @@ def check_current(report: Report, path: Path) -> None:
     if report.weights and report.weights.get("sha256"):
         file = path.parent / report.weights["file"]
         if file.is_file() and file_digest(file) != report.weights["sha256"]:
-            command = "`panoomni evaluate`" if report.weights.get("kind") == "results" else "tools/test.py"
+            command = "`panoomni evaluate`" if report.weights.get("kind") == "results" else "`panoomni test`"
             raise PanoOmniError(
                 f"{path} has the scores of an earlier model: {file} has changed since. Run {command} again."
             )
@@ -92,6 +92,6 @@ def read_report(path: Path) -> Report:
         metrics, data = dict(stored["metrics"]), dict(stored["data"])
         return Report(metrics, data, stored["depth_source"], matches, subsets, weights, boxes)
     except FileNotFoundError as error:
-        raise PanoOmniError(f"There is no {path}. Run tools/test.py with that work directory.") from error
+        raise PanoOmniError(f"There is no {path}. Run `panoomni test` with that work directory.") from error
     except (IndexError, KeyError, TypeError, ValueError) as error:
-        raise PanoOmniError(f"{path} is not a whole report ({error!r}). Run tools/test.py again.") from error
+        raise PanoOmniError(f"{path} is not a whole report ({error!r}). Run `panoomni test` again.") from error

@@ -59,4 +59,4 @@ def find_report(work_dir: Path) -> tuple[Path, Report]:
             return path, read_report(path)
     if log and (scores := _last_scores(log)):
         return log, Report(scores, {}, None, None)
-    raise PanoOmniError(f"{work_dir} holds no scores. Run tools/test.py with that work directory.")
+    raise PanoOmniError(f"{work_dir} holds no scores. Run `panoomni test` with that work directory.")

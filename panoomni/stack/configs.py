@@ -39,10 +39,13 @@ def load_config(path: Path, overrides: Sequence[str]) -> Any:
         raise PanoOmniError(f"--cfg-options takes KEY=VALUE with no spaces, not '{bare[0]}'.")
     options = argparse.Namespace()
     DictAction([], "values")(None, options, overrides)
-    # The command line outranks what a stage changes, unless it names that stage too.
-    for stage, changes in (cfg.get("stages") or {}).items():
-        cfg.merge_from_dict(
-            {f"stages.{stage}.{key}": value for key, value in options.values.items() if _sets(changes, key)}
-        )
-    cfg.merge_from_dict(options.values)
+    try:
+        # The command line outranks what a stage changes, unless it names that stage too.
+        for stage, changes in (cfg.get("stages") or {}).items():
+            cfg.merge_from_dict(
+                {f"stages.{stage}.{key}": value for key, value in options.values.items() if _sets(changes, key)}
+            )
+        cfg.merge_from_dict(options.values)
+    except (KeyError, TypeError) as error:
+        raise PanoOmniError(f"--cfg-options does not fit the config {path}: {error.args[0]}") from error
     return cfg

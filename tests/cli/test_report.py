@@ -85,7 +85,7 @@ def test_what_cannot_be_compared_is_refused(tmp_path, capsys):
         (tmp_path / name / "report_test.json").write_text(content)
     for arguments, cause in (
         ([other], "other frames"),
-        ([tmp_path], "Run tools/test.py with"),
+        ([tmp_path], "Run `panoomni test` with"),
         ([tmp_path / "cut"], "not a whole report"),
         ([tmp_path / "new"], "Upgrade"),
         (["--metrics", "NDS"], "No report has the metric 'NDS'"),
@@ -114,7 +114,7 @@ def test_an_untested_run_gives_the_validation_of_its_last_stage_and_of_no_other(
 
     assert report_after(1, "varc", 0.25) == report_after(2, "aghe", 0.5) == 0
     assert "| run | 1 | 0.500 |" in (printed := capsys.readouterr().out) and "has not been tested" in printed
-    assert report_after(3, "later", None) == 1 and "Run tools/test.py" in capsys.readouterr().err
+    assert report_after(3, "later", None) == 1 and "Run `panoomni test`" in capsys.readouterr().err
 
 
 def test_a_run_of_mmengines_own_runner_gives_what_it_logged_last(tmp_path, capsys):

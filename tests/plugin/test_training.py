@@ -131,6 +131,7 @@ def test_the_saved_config_trains_in_the_same_order_and_the_command_line_outranks
         ([], ["train_dataloader.dataset.metainfo.classes=[pew,cart]"], "The dataset's classes are ['pew', 'cart']"),
         ([], ["train_dataloader.dataset.variants=None"], "The feature cache needs fixed variants"),
         ([], ["load_from=absent.pth"], "absent.pth does not exist"),
+        ([], ["train_cfg.max_epochs.first=1"], "--cfg-options does not fit the config"),
     ],
 )
 def test_a_run_that_cannot_work_says_why(config, tmp_path, capsys, flags, options, message):

@@ -88,7 +88,7 @@ def test_a_new_run_keeps_the_earlier_model_with_its_report(train, config, traine
     assert train("--stage", "aghe", options=[ONE_EPOCH, *NO_VALIDATION]) == 0
     (kept,) = finished.glob("earlier/*/best.pth")
     assert contents(kept.parent, "best.*") == contents(trained, "best.*") != contents(finished, "best.*")
-    assert (report(kept.parent), report(finished)) == (0, 1) and "Run tools/test.py" in capsys.readouterr().err
+    assert (report(kept.parent), report(finished)) == (0, 1) and "Run `panoomni test`" in capsys.readouterr().err
 
 
 def test_a_run_without_stages_keeps_what_it_outdates(train, tmp_path):

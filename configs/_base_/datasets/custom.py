@@ -3,7 +3,7 @@ _base_ = ["erp.py"]
 # The classes are those of the labels.
 dataset = dict(
     data_root="data/custom",
-    remedy="Make it with `tools/create_data.py custom --root-path FOLDER`; see docs/own-data.md.",
+    remedy="Make it with `panoomni convert custom --root-path FOLDER`; see docs/own-data.md.",
 )
 train_dataloader = dict(dataset=dict(dataset, ann_file="custom_infos_train.pkl"))
 val_dataloader = dict(dataset=dict(dataset, ann_file="custom_infos_val.pkl"))

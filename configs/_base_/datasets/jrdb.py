@@ -4,7 +4,7 @@ class_names = ["pedestrian"]
 dataset = dict(
     data_root="data/jrdb",
     metainfo=dict(classes=class_names),
-    remedy="Make it with `tools/create_data.py jrdb --root-path FOLDER`; see data/README.md.",
+    remedy="Make it with `panoomni convert jrdb --root-path FOLDER`; see data/README.md.",
 )
 train_dataloader = dict(dataset=dict(dataset, ann_file="jrdb_infos_train.pkl"))
 val_dataloader = dict(dataset=dict(dataset, ann_file="jrdb_infos_val.pkl"))

@@ -5,7 +5,7 @@ class_names = ["car", "pedestrian", "cyclist"]
 dataset = dict(
     data_root="data/kitti",
     metainfo=dict(classes=class_names),
-    remedy="Make it with `tools/create_data.py kitti --root-path FOLDER`; see data/README.md.",
+    remedy="Make it with `panoomni convert kitti --root-path FOLDER`; see data/README.md.",
 )
 train_dataloader = dict(dataset=dict(dataset, ann_file="kitti_infos_train.pkl"))
 val_dataloader = dict(dataset=dict(dataset, ann_file="kitti_infos_holdout.pkl"))

@@ -17,7 +17,7 @@ class_names = list(class_ranges_m)
 dataset = dict(
     data_root="data/nuscenes_erp",
     metainfo=dict(classes=class_names),
-    remedy="Make it with `tools/create_data.py nuscenes --root-path FOLDER`; see data/README.md.",
+    remedy="Make it with `panoomni convert nuscenes --root-path FOLDER`; see data/README.md.",
 )
 train_dataloader = dict(dataset=dict(dataset, ann_file="nuscenes_infos_train.pkl"))
 val_dataloader = dict(dataset=dict(dataset, ann_file="nuscenes_infos_val.pkl"))
