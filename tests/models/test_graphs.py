@@ -14,7 +14,7 @@ from panoomni.io.images import read_rgb
 from panoomni.models import outdoors
 from panoomni.models.frozen import graph, quantisation
 from panoomni.models.frozen.detector_2d import ClosedDetector
-from panoomni.models.frozen.dinov2 import DINOv2, _merging
+from panoomni.models.frozen.dinov2 import DINOv2
 from panoomni.models.frozen.graph import Graph
 from panoomni.models.frozen.precision import frozen_precision, precision_asked
 from panoomni.models.frozen.pretrained import DEFAULT_DETECTOR_2D, DEFAULT_ENCODER, DEFAULT_PROMPTED_DETECTOR
@@ -60,13 +60,6 @@ def test_a_thinned_sphere_in_int8_has_much_the_same_features():
     with frozen_precision("int8"):
         likeness = F.cosine_similarity(encoder(image, is_sphere=True)[1], in_torch(encoder, image)[1])[0]
     assert likeness[12:20].mean() > 0.95 and likeness.mean() > 0.85
-
-
-def test_tokens_are_merged_with_their_twins_and_never_with_the_class_token():
-    x, y, z = torch.eye(3)
-    tokens = torch.stack([x, x, y, 2 * z, z, y + 0.1 * x, x + y])
-    kept, places = _merging(tokens, 2)
-    assert kept[places].tolist() == [0, 1, 2, 4, 4, 2, 6] and len(kept) == 5
 
 
 @pytest.mark.parametrize(("rough", "expected"), [(-3.0, -3.0), (0.2, -0.1), (1.7, -0.1)])

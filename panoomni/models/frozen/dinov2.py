@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from panoomni.errors import PanoOmniError
@@ -18,37 +17,14 @@ from panoomni.models.frozen.revisions import is_pinned, split_revision
 from panoomni.models.frozen.runtime import runs_graphs
 
 _THINNED_FROM_ROWS, _KEPT_SHARE, _LEAST_COLUMNS = 24, 1.06, 8  # times the cosine of the latitude
-_MERGED_SHARE = 0.4
 
 
-def _merging(tokens: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The tokens (N, dim) to keep, and for each of all N the kept one that stands for it (ToMe; Bolya et al., 2023).
-
-    Of the odd tokens, the `count` that are most like an even one are left out. The class token stands for no other.
-    """
-    directions, evens = F.normalize(tokens, dim=-1), torch.arange(0, len(tokens), 2)
-    likeness, twins = (directions[1::2] @ directions[2::2].T).max(1)
-    unlike = likeness.topk(len(likeness) - count, largest=False).indices
-    kept = torch.cat([evens, 2 * unlike + 1])
-    odds = torch.arange(1, len(tokens), 2)
-    places = torch.zeros(len(tokens), dtype=torch.long).scatter(0, odds, twins + 1)
-    return kept, places.scatter(0, kept, torch.arange(len(kept)))
-
-
-def _blocks(network: Any, taps: Sequence[int], tokens: Tensor, merges: bool = False) -> Tensor:
-    """The joined tokens after `taps` blocks. If it `merges`, the last third read like tokens of one image only once."""
-    tapped, differences, places = [], tokens, None
-    for count, block in enumerate(network.encoder.layer[: max(taps)]):
-        if merges and count == 2 * max(taps) // 3:
-            kept, places = _merging(block.norm1(tokens)[0], round(_MERGED_SHARE * int(tokens.shape[1])))
-            differences, tokens = tokens - tokens[:, kept[places]], tokens[:, kept]
+def _blocks(network: Any, taps: Sequence[int], tokens: Tensor) -> Tensor:
+    tapped = []
+    for count, block in enumerate(network.encoder.layer[: max(taps)], 1):
         output = block(tokens)
         tokens = output[0] if isinstance(output, tuple) else output  # a tuple before transformers 5
-        tapped += [
-            network.layernorm(tokens if places is None else differences + tokens[:, places])
-            for tap in taps
-            if tap == count + 1
-        ]
+        tapped += [network.layernorm(tokens) for tap in taps if tap == count]
     return torch.cat(tapped, -1)
 
 
@@ -69,7 +45,7 @@ def dinov2_graph(name: str, taps: tuple[int, ...], sphere_px: tuple[int, ...] | 
     """`DINOv2.tokens` of a pinned model, as a function of RGB images from 0 to 1.
 
     With `sphere_px` it takes one whole sphere of that size. Towards the poles a panorama repeats itself, so there it
-    reads ever fewer tokens, and interpolates between them. Its last blocks also merge tokens that are alike.
+    reads ever fewer tokens, and interpolates between them.
     """
 
     def source() -> tuple[nn.Module, Callable[[Tensor], Tensor]]:
@@ -80,20 +56,14 @@ def dinov2_graph(name: str, taps: tuple[int, ...], sphere_px: tuple[int, ...] | 
         kept, before, shares = _thinning(*(side // network.config.patch_size for side in sphere_px))
 
         def thinned(images: Tensor) -> Tensor:
-            tokens = _blocks(network, taps, network.embeddings(model.normalise(images))[:, kept], merges=True)
+            tokens = _blocks(network, taps, network.embeddings(model.normalise(images))[:, kept])
             return tokens[:, before] * (1 - shares) + tokens[:, before + 1] * shares
 
         return network, thinned
 
     repository, revision = split_revision(name)
     example, free_axes = (torch.zeros(1, 3, *sphere_px), ()) if sphere_px else (torch.zeros(2, 3, 28, 42), (0, 2, 3))
-    return Graph(
-        repository,
-        f"{revision}:{taps}:{sphere_px and (sphere_px, _KEPT_SHARE, _MERGED_SHARE)}",
-        source,
-        example,
-        free_axes,
-    )
+    return Graph(repository, f"{revision}:{taps}:{sphere_px and (sphere_px, _KEPT_SHARE)}", source, example, free_axes)
 
 
 class DINOv2:
