@@ -27,6 +27,7 @@ class Journal:
                 if line.endswith(b"\n") and record["fingerprint"] == fingerprint:  # a kill may have left half a line
                     self._end += len(line)
                     return Objects.from_json(record)
+        self._resume = False  # frames are recalled ahead, and a later one must not be kept before this one is added
         return None
 
     def add(self, objects: Objects, fingerprint: str) -> Objects:

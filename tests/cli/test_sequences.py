@@ -4,6 +4,7 @@ import csv
 import math
 from dataclasses import replace
 from fractions import Fraction
+from unittest import mock
 
 import av
 import numpy as np
@@ -125,6 +126,21 @@ def test_wrong_poses_write_nothing_and_the_search_is_kept_for_right_ones(tmp_pat
     assert "left-handed" in capsys.readouterr().err and not [*tmp_path.glob("maps/*"), *tmp_path.glob("preds/walk*")]
     assert main([*command, *write_poses(tmp_path / "poses.csv", "frame", range(16))]) == 0 and len(searched) == 16
     assert len(read_map(tmp_path / "maps/walk.mp4/map.json").objects) == 6
+
+
+def test_resuming_with_more_frames_keeps_each_record_on_its_own_frame(tmp_path, searched, monkeypatch):
+    stand_in, threads = Detector.sight, torch.get_num_threads()
+    monkeypatch.setattr(Detector, "sight", lambda *given: replace(stand_in(*given), notes=(str(given[1].rgb.max()),)))
+    command = ["detect", write_walk(tmp_path / "a.mp4", 3), "--out-dir", str(tmp_path), *FLAGS, "--resume"]
+    with mock.patch("panoomni.apis.sequences.Mapper.finish", side_effect=KeyboardInterrupt):
+        assert main([*command, "--every", "2"]) == 130
+    torch.set_num_threads(2)  # so that frames are recalled before earlier ones are stored
+    try:
+        assert main(command) == 0
+    finally:
+        torch.set_num_threads(threads)
+    greys = [int(objects.notes[0]) for _, objects in read_results(tmp_path / "preds/a.mp4.jsonl")]
+    assert greys == pytest.approx([30 + 12 * index for index in range(16)], abs=4)
 
 
 def test_a_tour_has_one_map_and_goes_on_past_a_bad_photo(tmp_path, searched, capsys):
