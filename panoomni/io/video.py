@@ -1,5 +1,7 @@
 """Reading and writing video, one frame at a time."""
 
+import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -27,7 +29,10 @@ from panoomni.paths import atomic_write
 _ONLY_PLAIN_FILES = {"format_whitelist": "mov,matroska,avi", "protocol_whitelist": "file"}
 _CLOCK = Fraction(1, 90000)
 _DECODE_ON_S = 1.0  # about the time between a camera's key frames
+_SEEK_BACK_S = 0.25
 _SAMPLED_SHARES = (0.5, 0.25, 0.75, 0.1, 0.9)  # of the duration
+
+_Timed = Iterator[tuple[float, av.VideoFrame]]
 
 
 class _Footage(Protocol):
@@ -81,7 +86,7 @@ class Video:
         self.rate, self.count = self._stream.average_rate or Fraction(30), self._stream.frames or None
         self.transfer = self._stream.codec_context.color_trc
         self._start_s: float | None = None
-        self._last: tuple[float, Iterator[av.VideoFrame]] | None = None  # what `frame_at` gave, and what follows it
+        self._last: tuple[float, _Timed] | None = None  # what `frame_at` gave, and what follows it
 
     @cached_property
     def tags(self) -> SphereTags:
@@ -126,13 +131,19 @@ class Video:
     def __exit__(self, *_: object) -> None:
         self._file.close()
 
+    def _time_s(self, frame: av.VideoFrame, before_s: float) -> float:
+        """When it is shown, on the file's clock. If it does not say, that is one frame after `before_s`."""
+        # AVI stores no such time, and FFmpeg's guess is out of order where there are B-frames.
+        ticks, unit = frame.dts if self._file.format.name == "avi" else frame.pts, self._stream.time_base
+        return before_s + float(1 / self.rate) if ticks is None or unit is None else float(ticks * unit)
+
     def __iter__(self) -> Iterator[Frame]:
-        index, packets, start_s = 0, 0, None
+        index, packets, start_s, time_s = 0, 0, None, 0.0
         try:
             for packet in self._file.demux(self._stream):
                 packets += bool(packet.size)
                 for frame in packet.decode():
-                    time_s = float(index / self.rate) if frame.time is None else frame.time
+                    time_s = self._time_s(frame, time_s)
                     if start_s is None:
                         start_s, self.tags = time_s, read_video_tags(self.path, self._stream, frame)
                     yield Frame(index, time_s - start_s, frame, self)
@@ -143,6 +154,22 @@ class Video:
         if not index or (packets < (self.count or 0) and self._lacks_data(index)):
             raise self._unreadable(f"it ends after {index} frames")
 
+    def _decoded(self, time_s: float) -> _Timed:
+        """The next frames, with their times. `time_s` is that of the frame before them."""
+        for frame in self._file.decode(self._stream):
+            yield (time_s := self._time_s(frame, time_s)), frame
+
+    def _decoded_from(self, wanted_s: float, start_s: float) -> _Timed:
+        """The frames from one at or before `wanted_s`. A seek lands after those that lead up to an open key frame."""
+        back_s = 0.0
+        while wanted_s - back_s > start_s:
+            self._file.seek(int((wanted_s - back_s) * av.time_base))
+            if (first := next(frames := self._decoded(math.inf), None)) and first[0] <= wanted_s + 1e-4:
+                return itertools.chain([first], frames)
+            back_s = 2 * back_s or _SEEK_BACK_S
+        self._file.seek(int(min(start_s, 0) * av.time_base))  # its first packet may come before `start_s`
+        return self._decoded(0.0)
+
     def frame_at(self, time_s: float) -> Frame:
         """The frame that was at `time_s`, found without decoding all before it. Its index is not known.
 
@@ -150,16 +177,15 @@ class Video:
         """
         try:
             if self._start_s is None:
-                self._start_s = next(self._file.decode(self._stream)).time or 0.0
+                self._start_s = next(self._decoded(0.0))[0]
             wanted_s, last, self._last = self._start_s + time_s, self._last, None
             if last and 1e-4 < wanted_s - last[0] <= _DECODE_ON_S:
                 frames = last[1]
             else:
-                self._file.seek(int(wanted_s * av.time_base))
-                frames = self._file.decode(self._stream)
-            for frame in frames:
-                if (frame.time or 0.0) >= wanted_s - 1e-4:
-                    self._last = frame.time or 0.0, frames
+                frames = self._decoded_from(wanted_s, self._start_s)
+            for found_s, frame in frames:
+                if found_s >= wanted_s - 1e-4:
+                    self._last = found_s, frames
                     return Frame(-1, time_s, frame, self)
         except (av.FFmpegError, StopIteration) as error:
             raise self._unreadable(str(error)) from error

@@ -11,8 +11,10 @@ import signal
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from fractions import Fraction
 from urllib.request import urlopen
 
+import av
 import numpy as np
 import pytest
 from PIL import Image
@@ -274,6 +276,27 @@ def test_an_open_video_gives_each_frame_in_any_order(tmp_path):
     with Video(tmp_path / "walk.mp4") as video:
         for index in (1, 2, 2, 3, 0, 2, 1, 0, 3):
             assert np.median(video.frame_at(index / 2).load(64).rgb) == pytest.approx(GREYS[index], abs=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options"),
+    [
+        ("a.mp4", "h264", {"x264-params": "open-gop=1:keyint=8:b-adapt=0:scenecut=0"}),
+        ("a.avi", "h264", {"x264-params": "keyint=8:b-adapt=0:scenecut=0"}),
+        ("a.avi", "mpeg4", {"bf": "2", "qmax": "2", "qmin": "1"}),
+    ],
+)
+def test_frames_that_are_stored_out_of_order_have_their_own_times(tmp_path, name, codec, options):
+    with av.open(str(tmp_path / name), "w") as file:
+        stream = file.add_stream(codec, Fraction(10), options, width=64, height=32)
+        for index in range(25):
+            file.mux(stream.encode(av.VideoFrame.from_ndarray(np.full((32, 64, 3), 10 * index, np.uint8), "rgb24")))
+        file.mux(stream.encode())
+    with Video(tmp_path / name) as video:
+        assert [frame.time_s for frame in video] == pytest.approx(np.arange(25) / 10)
+    with Video(tmp_path / name) as video:
+        for index in (*range(24, -1, -1), *range(25)):
+            assert np.median(video.frame_at(index / 10).load(64).rgb) == pytest.approx(10 * index, abs=4)
 
 
 def test_a_grey_box_is_one_that_is_saved_as_ignored(tmp_path):
