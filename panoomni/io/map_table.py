@@ -44,7 +44,9 @@ def write_map_table(path: Path, object_map: ObjectMap) -> None:
             frames = [stop if (frame := object_map.path[stop].frame) is None else frame for stop in ends]
             velocity = one.velocity_m_s or (0.0, 0.0)
             std_m = None if one.position_std_m is None else round(one.position_std_m, 4)
-            motion = [round(value, 4) for value in (math.hypot(*velocity), *velocity)]
+            # One that pauses at its best view must not be read back as still.
+            speed_m_s = max(math.hypot(*velocity), 2 * _MOVING_M_S if one.trail else 0.0)
+            motion = [round(value, 4) for value in (speed_m_s, *velocity)]
             about = [std_m, *motion, *(frames or (None, None)), one.crop]
             yield [one.id, one.name, round(one.score, 4), *box_cells(one.box), *about]
 

@@ -159,3 +159,10 @@ def test_another_tables_ids_mean_nothing(tmp_path, capsys):
 
 def test_a_speed_of_zero_stops_an_object(tmp_path):
     assert corrected(tmp_path, "4,statue,-3,0,0,.5,.5,1.7,0,0")["statue"].box_at(2)[:2] == (-3, 0)
+
+
+@pytest.mark.parametrize("velocity_m_s", [(0, 0), (0.02, -0.03)])
+def test_an_object_that_pauses_at_its_best_view_keeps_its_trail(tmp_path, velocity_m_s):
+    object_map = standing_still(tmp_path, (replace(MEMBERS[3], velocity_m_s=velocity_m_s),))
+    write_map_table(tmp_path / "map.csv", object_map)
+    assert read_map_table(tmp_path / "map.csv", object_map).objects[0].trail == TRAIL
