@@ -14,7 +14,7 @@ from panoomni.geometry.pose import Pose
 from panoomni.io.results import write_json
 
 FORMAT_VERSION = 1
-MAP_FILE = "map.json"
+MAP_FILE, CORRECTED_FILE = "map.json", "corrected.json"
 _MAX_BYTES = 500_000_000
 
 Box = tuple[float, float, float, float, float, float, float]

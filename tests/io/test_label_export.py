@@ -187,6 +187,17 @@ def test_a_map_gives_each_stop_its_objects(tmp_path, source, name):
     np.testing.assert_allclose(one.boxes, [[4, 0, -1, 2, 1, 1, 0]], atol=1e-4)
 
 
+def test_a_maps_folder_gives_the_viewers_corrections(tmp_path):
+    detected(tmp_path)
+    sofa = MapObject(9, "sofa", (4, 0, -1, 2, 1, 1, 0), seen=((0, 0),))
+    object_map = ObjectMap(("../../preds/a.png.json",), (Stop(0, None, None, Pose()),), (sofa,))
+    object_map.save(tmp_path / "run/maps/tour/map.json")
+    replace(object_map, objects=(replace(sofa, name="bed"),)).save(tmp_path / "run/maps/tour/corrected.json")
+    run("export", "run/maps/tour", "--tool", "labelcloud", "--out", "project")
+    run("import", "project")
+    assert read_box_table(tmp_path / "boxes.csv")[0].names == ["bed"]
+
+
 def test_nothing_is_overwritten_and_a_failure_leaves_nothing(tmp_path, table, capsys):
     (tmp_path / "taken").mkdir()
     (tmp_path / "taken/mine.json").write_text("[]")

@@ -8,7 +8,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.room_layout import RoomLayout
 from panoomni.io.box_table import LabelledImage, labelled_image
 from panoomni.io.label_files import read_labels
-from panoomni.io.maps import MAP_FILE, read_map
+from panoomni.io.maps import CORRECTED_FILE, MAP_FILE, read_map
 from panoomni.io.results import first_record, read_results, result_files
 from panoomni.io.rows import note
 
@@ -65,7 +65,7 @@ def read_source(source: Path, root: Path | None = None) -> list[Labelled]:
         return list(_detected(source)) if is_result else _with_records(source, root)
     if (preds := source if source.name == "preds" else source / "preds").is_dir():
         return [one for path in result_files(preds) for one in _detected(path)]
-    for name in (MAP_FILE, "boxes.csv", "boxes.json"):
+    for name in (CORRECTED_FILE, MAP_FILE, "boxes.csv", "boxes.json"):
         if (source / name).is_file():
             return _with_records(source / name, root)
     raise PanoOmniError(f"{source} holds no preds/, {MAP_FILE} or boxes.csv. Give a table, or `detect`'s --out-dir.")

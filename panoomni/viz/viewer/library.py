@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from panoomni.errors import PanoOmniError
-from panoomni.io.maps import MAP_FILE
+from panoomni.io.maps import CORRECTED_FILE, MAP_FILE
 from panoomni.io.results import result_files
 from panoomni.io.tables import printable
 from panoomni.paths import cache_dir
 from panoomni.viz.viewer.document import Document
-from panoomni.viz.viewer.map_document import CORRECTED_FILE, MapDocument
+from panoomni.viz.viewer.map_document import MapDocument
 from panoomni.viz.viewer.result_document import CheckedImages, ResultDocument
 from panoomni.viz.viewer.saving import Corrections
 

@@ -10,7 +10,7 @@ from panoomni.errors import PanoOmniError
 from panoomni.geometry.pose import Pose
 from panoomni.io.box_table import write_box_table
 from panoomni.io.map_labels import map_labels
-from panoomni.io.maps import MAP_FILE, MapObject, ObjectMap, read_map
+from panoomni.io.maps import CORRECTED_FILE, MAP_FILE, MapObject, ObjectMap, read_map
 from panoomni.io.record_index import RecordIndex
 from panoomni.viz.style import name_colours
 from panoomni.viz.viewer.document import Document, Record
@@ -24,7 +24,6 @@ from panoomni.viz.viewer.saving import (
     saving_in,
 )
 
-CORRECTED_FILE = "corrected.json"
 MAX_TABLE_IMAGES = 1000  # saving all 10,000 frames of a drive would take most of a minute
 
 
