@@ -263,6 +263,18 @@ def test_the_table_names_a_video_where_it_has_moved_to(out, name):
     assert {(table.parent / row["image"]).resolve() for row in rows_of(table)} == {moved.resolve()}
 
 
+def test_saved_corrections_follow_a_video_that_has_moved(out):
+    relabel(session := opened(out, RESULT), 1, "a")
+    save(session)
+    moved = shutil.move(out.with_name("walk.mp4"), out.with_name("moved.mp4"))
+    session = opened(out, RESULT, moved)
+    assert session.objects[0].name == "a" and not session.document.corrections.is_unsaved
+    relabel(session, 1, "b", step=1)
+    save(session)
+    assert {row["image"] for row in rows_of(out / "boxes.csv")} == {"../moved.mp4"}
+    assert classes_in(out / "boxes.csv") > {(0, "a"), (1, "b")}
+
+
 @pytest.mark.parametrize(("typed", "meant"), [(" SOFA\u00a0", "sofa"), ("Fire  Door", "fire door"), ("椅子", "椅子")])
 def test_a_typed_class_is_the_one_that_the_table_will_hold(out, typed, meant):
     session = opened(out, RESULT)

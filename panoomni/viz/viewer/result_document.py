@@ -95,6 +95,16 @@ class CheckedImages:
         finally:
             named.rename(partial)
 
+    def relocate(self, old: Path, new: Path) -> None:
+        """Give the corrections of a photo or video that has moved to its new place. That alone is no unsaved change."""
+        old = old.resolve()
+        for source, frame in list(self.images):
+            if source == old and (key := (new.resolve(), frame)) not in self.images:
+                one = self.images.pop((source, frame))
+                self.images[key] = replace(one, origin=replace(one.origin, image=new))
+                self._saved[key] = self.images[key]
+                self._saved.pop((source, frame), None)
+
     def is_changed(self, key: Key) -> bool:
         """Whether the image differs from what was last saved."""
         return self.images.get(key) is not self._saved.get(key)
@@ -166,6 +176,8 @@ class ResultDocument(Document[Checked | None]):
         self.count = len(self._frames)
         self._detected = lru_cache(16)(self._read)  # each drawing asks for them many times
         self._detected(0)
+        if image and "source" in (named := Record.read(self._index, self._frames[0], None)).values:
+            checked.relocate(named.source, image.absolute())
 
     def _read(self, step: int) -> tuple[Record, Checked]:
         record = Record.read(self._index, self._frames[step], self._image)
