@@ -70,24 +70,12 @@ def _is_bias(node: Any) -> bool:
     return node.get_type_name() == "Add" and node.input_value(1).get_node().get_type_name() == "Constant"
 
 
-def _round(values: Any, low: float, high: float, targets: Iterable[Any]) -> None:
-    """Make the inputs `targets` read `values` in 256 levels."""
+def _round(values: Any, high: float, targets: Iterable[Any]) -> None:
+    """Make the inputs `targets` read `values` in 256 levels from 0 to `high`."""
     targets = list(targets)
-    rounded = openvino().opset13.fake_quantize(values, *np.array([low, high] * 2, np.float32), 256)
+    rounded = openvino().opset13.fake_quantize(values, *np.array([0, high] * 2, np.float32), 256)
     for target in targets:
         target.replace_source_output(rounded.output(0))
-
-
-def _round_trunk(values: Any, high: float) -> None:
-    """Round a ResNet's trunk for all its readers, since its additions must see the same values as its convolutions."""
-    before = values.get_node().input_value(0)
-    if values.get_node().get_type_name() == "MaxPool":  # the same result, and it pools bytes
-        values = before
-    elif before.get_node().get_type_name() == "Add":
-        shortcut = before.get_node().input(1)
-        if shortcut.get_source_output().get_node().get_type_name() != "FakeQuantize":  # a stage's projection
-            _round(shortcut.get_source_output(), -high, high * 127 / 128, [shortcut])
-    _round(values, 0, high, values.get_target_inputs())
 
 
 def _product(node: Any, whole: Array, units: Array) -> Any:
@@ -119,15 +107,17 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
         is_conv = first.ndim == 4
         shape = (1, -1, 1, 1) if is_conv else (1,) * (len(source.get_partial_shape()) - 1) + (-1,)
         low = 0 * low if is_conv else low  # it pads with zeros, and comes after a ReLU
-        if is_conv and len(source.get_target_inputs()) > 1:
+        if is_conv and len(source.get_target_inputs()) > 1:  # a ResNet's trunk, whose additions must see these values
+            if source.get_node().get_type_name() == "MaxPool":  # rounding first gives the same, and it pools bytes
+                source = source.get_node().input_value(0)
             steps = np.ones_like(low)
-            _round_trunk(source, high.max())
+            _round(source, high.max(), source.get_target_inputs())
         else:
             steps = _spans(high - low, [weights for _, weights, _ in layers], *(_CONVS if is_conv else _LINEARS))
             low = low if is_conv else (low + high - steps) / 2
             factors, offsets = (one.astype(np.float32).reshape(shape) for one in (1 / steps, -low / steps))
             levels = ops.multiply(source, factors) if is_conv else ops.add(ops.multiply(source, factors), offsets)
-            _round(levels, 0, 1, [node.input(0) for node, *_ in layers])
+            _round(levels, 1, [node.input(0) for node, *_ in layers])
         for node, weights, _ in layers:
             flat = weights.reshape(*weights.shape[:2], -1)
             scaled = flat * steps[:, None]
