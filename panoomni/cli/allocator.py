@@ -6,7 +6,9 @@ import gc
 import os
 import platform
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # glibc's numbers for them
 
@@ -18,6 +20,22 @@ def keep_freed_memory() -> None:
         if mallopt(_MMAP_THRESHOLD, 32 << 20):
             mallopt(_TRIM_THRESHOLD, 256 << 20)
             mallopt(_ARENA_MAX, 1)  # or each thread keeps blocks of its own, and gives large ones back
+
+
+@contextmanager
+def returning_gaps(every_s: float = 4.0) -> Iterator[None]:
+    """Within it, freed memory goes back to the system now and then. Gaps in the heap would add up to 500 MB."""
+    done = threading.Event()
+
+    def trim() -> None:
+        while platform.libc_ver()[0] == "glibc" and not done.wait(every_s):
+            ctypes.CDLL(None).malloc_trim(0)
+
+    threading.Thread(target=trim, daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()
 
 
 def collect_less_often() -> None:

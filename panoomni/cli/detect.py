@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from panoomni.cli import live
+from panoomni.cli.allocator import returning_gaps
 from panoomni.cli.arguments import positive, score
 from panoomni.errors import PanoOmniError
 from panoomni.io.live_address import is_live
@@ -203,7 +204,7 @@ def _tour(batch: "Batch", photos: list[tuple[Path, Path]]) -> int:
 def _run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
-    with ExitStack() as held, warnings.catch_warnings():
+    with ExitStack() as held, warnings.catch_warnings(), returning_gaps():
         warnings.showwarning = lambda text, *_, **__: tqdm.write(printable(f"warning: {text}"), sys.stderr)
         if threading.current_thread() is threading.main_thread():  # `kill` then tidies up as Ctrl+C does
             held.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))

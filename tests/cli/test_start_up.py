@@ -1,6 +1,7 @@
 """What a process pays before and after its one photo."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -60,3 +61,18 @@ sys.exit(without_teardown(command))
 """
     run = subprocess.run([sys.executable, "-E", "-B", "-c", program], capture_output=True, text=True)
     assert (run.returncode, run.stdout) == (3, "done\ntidied\n")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc is told")
+def test_gaps_in_the_heap_go_back_to_the_system():
+    program = """
+import time
+from panoomni.cli.allocator import keep_freed_memory, returning_gaps
+keep_freed_memory()
+blocks = [b"x" * 2**20 for _ in range(201)][-1:]
+def resident_mb(): return int(open("/proc/self/statm").read().split()[1]) / 256
+before = resident_mb()
+with returning_gaps(0.01):
+    time.sleep(0.3)
+print(before - resident_mb())"""
+    assert float(subprocess.check_output([sys.executable, "-c", program])) > 150
