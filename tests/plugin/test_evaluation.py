@@ -89,7 +89,7 @@ def test_damaged_and_foreign_checkpoints_are_refused(config, trained, tmp_path, 
 @pytest.mark.parametrize(
     ("name", "remedy"),
     [
-        *((name, f" {name} --root-path") for name in ("kitti", "nuscenes", "custom", "spheriverse")),
+        *((name, f"panoomni convert {name} --root-path") for name in ("kitti", "nuscenes", "custom", "spheriverse")),
         *((name, f"panoomni convert rendered-streets --layout {name}") for name in ("spheriverse", "panommocc")),
     ],
 )

@@ -136,7 +136,7 @@ class Comparison:
         return drive / "video.mp4", drive / "photos"
 
     @staticmethod
-    def _round(ours: Callable[[], Timed], other: Callable[[], Timed]) -> list[Timed]:
+    def _bracketed(ours: Callable[[], Timed], other: Callable[[], Timed]) -> list[Timed]:
         """Both sides. Ours is the mean of a run before the other's and one after, since a machine's speed drifts."""
         first, between, last = ours(), other(), ours()
         return [Timed((first.seconds + last.seconds) / 2, max(first.peak_mb, last.peak_mb), last.accuracy), between]
@@ -148,13 +148,13 @@ class Comparison:
             side.detect(self._drive(2, 1)[1], *STRIP_FLAGS)
             runs.append(partial(side.check, *(("-c", _FEWER_STREETS) if self.quick else (check,))))
         work = f"{'A third of the streets' if self.quick else 'Streets'}, against the baseline{', with AVX2' * avx2}"
-        yield row(work, self._round(*runs), 2.2 if avx2 else 3)
+        yield row(work, self._bracketed(*runs), 2.2 if avx2 else 3)
 
     def rooms(self) -> Rows:
         check, sides = self._script("room_check.py"), (Side(), self._released)
         for side in sides:
             side.detect(SAMPLE_PANORAMA)
-        timed = self._round(*(partial(side.check, check) for side in sides))
+        timed = self._bracketed(*(partial(side.check, check) for side in sides))
         yield row("Rooms, against the release", timed, 2)
 
     def _sample_room(self, runs: int, *flags: str) -> list[Timed]:
@@ -173,7 +173,9 @@ class Comparison:
         frames = 20 if self.quick else 40
         Side().detect(self._drive(2, 1)[0], *STRIP_FLAGS)
         for fps in (5, 15, 30):
-            timed = self._round(*(partial(Side().detect, source, *STRIP_FLAGS) for source in self._drive(frames, fps)))
+            timed = self._bracketed(
+                *(partial(Side().detect, source, *STRIP_FLAGS) for source in self._drive(frames, fps))
+            )
             yield row(f"{frames} rendered frames at {fps} a second, as a video against as photos", timed, 2)
         real = Side().check(self._script("video_check.py"))
         yield ["A real video", f"{real.seconds:.1f}", "", "", "", f"{real.peak_mb:.0f}", real.accuracy, ""]

@@ -72,7 +72,6 @@ def _is_bias(node: Any) -> bool:
 
 def _round(values: Any, high: float, targets: Iterable[Any]) -> None:
     """Make the inputs `targets` read `values` in 256 levels from 0 to `high`."""
-    targets = list(targets)
     rounded = openvino().opset13.fake_quantize(values, *np.array([0, high] * 2, np.float32), 256)
     for target in targets:
         target.replace_source_output(rounded.output(0))
@@ -108,7 +107,7 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
         shape = (1, -1, 1, 1) if is_conv else (1,) * (len(source.get_partial_shape()) - 1) + (-1,)
         low = 0 * low if is_conv else low  # it pads with zeros, and comes after a ReLU
         if is_conv and len(source.get_target_inputs()) > 1:  # a ResNet's trunk, whose additions must see these values
-            if source.get_node().get_type_name() == "MaxPool":  # rounding first gives the same, and it pools bytes
+            if source.get_node().get_type_name() == "MaxPool":  # rounded first, it pools bytes, which is quicker
                 source = source.get_node().input_value(0)
             steps = np.ones_like(low)
             _round(source, high.max(), source.get_target_inputs())

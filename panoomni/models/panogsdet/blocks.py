@@ -33,8 +33,8 @@ class ConvPair(nn.Module):
         Returns:
             (V, dim).
         """
+        is_rounded = not self.training and rounds(features.device)
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            is_rounded = not self.training and rounds(features.device)
             features = F.gelu(norm(conv(features.bfloat16() if is_rounded else features, voxels)))
         return features
 
