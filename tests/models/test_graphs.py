@@ -12,7 +12,7 @@ from torch import nn
 
 from panoomni.io.images import read_rgb
 from panoomni.models import outdoors
-from panoomni.models.frozen import graph, quantisation
+from panoomni.models.frozen import detr_graphs, graph, quantisation
 from panoomni.models.frozen.detector_2d import ClosedDetector
 from panoomni.models.frozen.dinov2 import DINOv2
 from panoomni.models.frozen.graph import Graph
@@ -42,6 +42,19 @@ def test_detr_finds_what_it_does_in_transformers(precision, tolerance):
             assert (boxes[labels == label] - box).abs().amax(-1).min() < tolerance
             count += 1
     assert count >= 2
+
+
+def test_views_of_a_band_get_what_transformers_makes_of_its_early_features_even_across_the_seam():
+    band, detector = F.interpolate(ROOM[..., 260:400, :], (128, 2048)), ClosedDetector(DEFAULT_DETECTOR_2D)
+    layer2 = next(one for name, one in detector._model.network.named_modules() if name.endswith(".layer2"))
+    starts_px = (0, 896, 1856)
+    for start_px, (logits, boxes) in zip(
+        starts_px, detr_graphs.predict_in_band(DEFAULT_DETECTOR_2D, band[0], starts_px, 384), strict=True
+    ):
+        wider = detector._model.normalise(band.roll(128 - start_px, -1)[..., :640])
+        with layer2.register_forward_hook(lambda _, __, features: features[..., 16:-16]), torch.no_grad():
+            true_logits, true_boxes = detector.predict(wider)
+        assert (boxes - true_boxes).abs().max() < 0.01 and (logits - true_logits).abs().mean() < 0.02
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-3), ("bfloat16", 0.03)])
@@ -83,7 +96,8 @@ def test_owl_finds_what_it_does_in_transformers():
 
 def test_the_shipped_ranges_fit_the_networks_that_transformers_builds():
     """Were the layers not recognised, they would stay in floats without a word."""
-    assert quantisation.quantise(ClosedDetector(DEFAULT_DETECTOR_2D)._graph.trace(), load_file(graph.RANGES_FILE)) == 53
+    parts = detr_graphs.detr_graphs(DEFAULT_DETECTOR_2D)
+    assert [quantisation.quantise(one.trace(), load_file(graph.RANGES_FILE)) for one in parts] == [23, 30]
 
 
 @pytest.fixture

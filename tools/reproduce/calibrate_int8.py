@@ -51,7 +51,7 @@ def calibrate(args: argparse.Namespace) -> int:
     for graph, images in sorted(shown.items(), key=lambda pair: sum(map(len, pair[1]))):
         samples = images[:: len(images) // MOST_IMAGES + 1]
         # In int8, DETR's transformer would double the error of its boxes, and save little.
-        ranges |= measure_ranges(graph.trace(), samples, convolutions_only=graph.title == DEFAULT_DETECTOR_2D)
+        ranges |= measure_ranges(graph.trace(), samples, convolutions_only=graph.title.startswith(DEFAULT_DETECTOR_2D))
     save_file(ranges, RANGES_FILE)
     print(f"{len(ranges)} layers of {', '.join(graph.title for graph in shown)}")
     return 0

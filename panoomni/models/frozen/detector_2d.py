@@ -1,23 +1,21 @@
 """A frozen Hugging Face 2D detector with classes of its own."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Sequence
 from types import SimpleNamespace
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from panoomni.errors import PanoOmniError
-from panoomni.models.frozen.graph import Graph
+from panoomni.models.frozen import detr_graphs
 from panoomni.models.frozen.names import name_key
-from panoomni.models.frozen.pretrained import Pretrained, load_config, load_pretrained, read_config
-from panoomni.models.frozen.revisions import is_pinned, split_revision
+from panoomni.models.frozen.precision import precision_asked
+from panoomni.models.frozen.pretrained import load_config, load_pretrained, read_config
+from panoomni.models.frozen.revisions import is_pinned
 from panoomni.models.frozen.runtime import runs_graphs
 
 MIN_SCORE = 0.05
-_AUTO_CLASS = "AutoModelForObjectDetection"
 # Models with COCO's 91 ids name these too, though COCO has no example of them.
 _NEVER_IN_COCO = {
     12: "street sign", 26: "hat", 29: "shoe", 30: "eye glasses", 45: "plate",
@@ -71,23 +69,6 @@ class Detector2D(ABC):
         """
 
 
-def _predict(network: Any, images: Tensor) -> tuple[Tensor, Tensor]:
-    outputs = network(pixel_values=images)
-    return outputs.logits, outputs.pred_boxes
-
-
-@cache
-def detr_graph(name: str) -> Graph:
-    """`ClosedDetector.predict` of a pinned DETR, as a function of one RGB image from 0 to 1."""
-
-    def source() -> tuple[nn.Module, Callable[[Tensor], Any]]:
-        model = Pretrained(name, _AUTO_CLASS)  # not the shared copy, so that it is freed
-        return model.network, lambda images: _predict(model.network, model.normalise(images))
-
-    repository, revision = split_revision(name)
-    return Graph(repository, str(revision), source, torch.zeros(1, 3, 64, 96), (2, 3))
-
-
 def corners_of(boxes: Tensor) -> Tensor:
     """Give rectangles by their edges.
 
@@ -123,10 +104,10 @@ class ClosedDetector(Detector2D):
 
     def __init__(self, name: str) -> None:
         config = read_config(name)
-        self._graph = detr_graph(name) if is_pinned(name) and config["model_type"] == "detr" else None
-        if self._graph is None:
+        self._has_graphs = is_pinned(name) and config["model_type"] == "detr"
+        if not self._has_graphs:
             _check_kind(name)
-        self.name, self._model = name, load_pretrained(name, _AUTO_CLASS)
+        self.name, self._model = name, load_pretrained(name, detr_graphs.AUTO_CLASS)
         names = {int(index): label.lower() for index, label in config["id2label"].items()}
         self.label_ids = {
             label: index for index, label in names.items() if label not in ("n/a", _NEVER_IN_COCO.get(index))
@@ -138,8 +119,26 @@ class ClosedDetector(Detector2D):
         return f"{self._model.digest}:{size_px}" if size_px else self._model.digest
 
     def preload(self, device: torch.device) -> None:
-        if self._graph and runs_graphs(device):
-            self._graph.preload()
+        if self._has_graphs and runs_graphs(device):
+            for graph in detr_graphs.detr_graphs(self.name):
+                graph.preload()
+
+    def reads_bands(self, device: torch.device) -> bool:
+        """Whether `detect_in_band` is to be used on `device`. Like `int8` itself, it is quicker and moves the boxes."""
+        return self._has_graphs and runs_graphs(device) and precision_asked() == "int8"
+
+    def detect_in_band(
+        self, band: Tensor, starts_px: Sequence[int], width_px: int
+    ) -> list[tuple[Tensor, Tensor, Tensor]]:
+        """Find the objects in overlapping views, whose common pixels are read once.
+
+        Args:
+            band, starts_px, width_px: As for `predict_in_band`.
+
+        Returns:
+            What `detect` gives, for each view.
+        """
+        return [_as_found(*one) for one in detr_graphs.predict_in_band(self.name, band, starts_px, width_px)]
 
     def predict(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """Run the network alone.
@@ -150,7 +149,8 @@ class ClosedDetector(Detector2D):
         Returns:
             Its own logits (B, Q, classes) and boxes (B, Q, 4), as centre and size in fractions of the image.
         """
-        return _predict(self._model.network, images)
+        outputs = self._model.network(pixel_values=images)
+        return outputs.logits, outputs.pred_boxes
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> list[tuple[Tensor, Tensor, Tensor]]:
@@ -163,8 +163,8 @@ class ClosedDetector(Detector2D):
             For each image: boxes (N, 4) as left, top, right and bottom in fractions of its sides, scores (N,) and label
             ids (N,).
         """
-        if self._graph and runs_graphs(images.device):
-            return [_as_found(*self._graph(image[None])) for image in images]
+        if self._has_graphs and runs_graphs(images.device):
+            return [_as_found(*detr_graphs.predict(self.name, image)) for image in images]
         # A model that was trained at many sizes reads the view as it is, which is quicker than enlarging it.
         prepare = self._model.process if self._model.fixed_size_px else self._model.normalise
         images = prepare(images)

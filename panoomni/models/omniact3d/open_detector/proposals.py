@@ -15,8 +15,8 @@ from panoomni.geometry.regions import region_iou, window_regions
 from panoomni.geometry.sphere import points_to_angles, wrap_angle
 from panoomni.geometry.structures import Panorama, Rows
 from panoomni.geometry.views import MAX_WINDOW_RAD, enclosing_window, grid_fractions, to_view_frame, window_rays
-from panoomni.models.frozen.detector_2d import Detector2D
-from panoomni.models.omniact3d.open_detector.rings import Ring
+from panoomni.models.frozen.detector_2d import ClosedDetector, Detector2D
+from panoomni.models.omniact3d.open_detector.rings import Band, Ring, band_for
 from panoomni.profiling import stage
 
 _CUT_MARGIN_PX = 6
@@ -124,6 +124,36 @@ def _cut_edges(image: Tensor, boxes: Tensor) -> Tensor:
     return (colours.amax(0) < _BLACK).unflatten(1, (4, 5)).sum(-1) >= 3
 
 
+def _shown(images: Tensor) -> list[int]:
+    """Which of the views (V, 3, H, W) are neither a mask nor a blank sky."""
+    darkest, brightest = images[:, 1, ::4, ::4].flatten(1).aminmax(dim=1)
+    return (brightest - darkest > _BLACK).nonzero()[:, 0].tolist()
+
+
+def _proposals(views: Ring | Band, image: Tensor, axis: Tensor, result: tuple[Tensor, Tensor, Tensor]) -> Proposals:
+    boxes, scores, labels = result
+    proposals = Proposals.whole(axis.expand(len(boxes), 2), views.windows(boxes), scores, labels)
+    return replace(proposals, cut=_cut_edges(image, boxes))
+
+
+def _in_ring(detector: Detector2D, panorama: Panorama, ring: Ring) -> list[Proposals]:
+    with stage("views"):
+        shown = _shown(images := ring.render(panorama.pixels, panorama.camera))
+    with stage("2D detector"):
+        results = detector.detect(images if len(shown) == len(images) else images[shown])
+    axes = ring.views(images.device)[0]
+    return [_proposals(ring, images[at], axes[at], result) for at, result in zip(shown, results, strict=True)]
+
+
+def _in_band(detector: ClosedDetector, panorama: Panorama, band: Band) -> list[Proposals]:
+    with stage("views"):
+        shown = _shown(images := band.cut(whole := band.render(panorama.pixels, panorama.camera)))
+    with stage("2D detector"):
+        results = detector.detect_in_band(whole, [at * band.step_px for at in shown], band.size_px[1])
+    axes = band.axes(images.device)
+    return [_proposals(band, images[at], axes[at], result) for at, result in zip(shown, results, strict=True)]
+
+
 def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ring]) -> Proposals:
     """Run a 2D detector on every view that is not blank.
 
@@ -138,17 +168,10 @@ def detect_in_rings(detector: Detector2D, panorama: Panorama, rings: Sequence[Ri
     device = panorama.image.device
     found = [Proposals.none(device)]
     for ring in rings:
-        with stage("views"):
-            images, (axes, ring_windows) = ring.render(panorama.pixels, panorama.camera), ring.views(device)
-            darkest, brightest = images[:, 1, ::4, ::4].flatten(1).aminmax(dim=1)
-            shown = (brightest - darkest > _BLACK).nonzero()[:, 0].tolist()  # not a mask, or a blank sky
-        with stage("2D detector"):
-            results = detector.detect(images if len(shown) == len(images) else images[shown])
-        for index, (boxes, scores, labels) in zip(shown, results, strict=True):
-            image, axis, window = images[index], axes[index], ring_windows[index]
-            windows = (window[[0, 0, 2, 2]].tan() * (1 - 2 * boxes[:, [0, 2, 1, 3]])).atan()
-            proposals = Proposals.whole(axis.expand(len(boxes), 2), windows, scores, labels)
-            found.append(replace(proposals, cut=_cut_edges(image, boxes)))
+        if isinstance(detector, ClosedDetector) and detector.reads_bands(device) and (band := band_for(ring)):
+            found += _in_band(detector, panorama, band)
+        else:
+            found += _in_ring(detector, panorama, ring)
     return Proposals.cat(found)
 
 
