@@ -23,9 +23,10 @@ from panoomni.io.output_names import path_in_record
 from panoomni.io.photos import Photo, read_photo
 from panoomni.io.results import Objects, write_json
 from panoomni.io.splats import write_splats
+from panoomni.models.class_requests import parse_classes
 from panoomni.models.frozen.precision import Precision, frozen_precision
 from panoomni.models.frozen.runtime import runs_graphs
-from panoomni.models.indoors import Indoors, for_rooms
+from panoomni.models.indoors import Indoors
 from panoomni.models.model_file import SHIPPED, is_shipped, load_model
 from panoomni.models.outdoors import OutdoorsError, is_room, refuse_outdoors
 from panoomni.models.panogsdet import PanoGSDetNetwork, Room
@@ -59,7 +60,7 @@ def check_exports(exports: Collection[str], is_panogsdet: bool) -> None:
         raise PanoOmniError(f"There is no export '{min(unknown)}'. Choose from {', '.join(EXPORTS)}.")
     if not is_panogsdet and set(exports) & set(_PANOGSDET_EXPORTS):
         raise PanoOmniError(
-            "OmniAct3D, which runs outdoors and for --classes, has no use for --depth, --export depth or --export ply. "
+            "OmniAct3D, which runs outdoors, has no use for --depth, --export depth or --export ply. "
             "For a room, add --model panogsdet."
         )
 
@@ -133,8 +134,7 @@ class Detector:
             have, and otherwise 0.5 for OmniAct3D and 0.3 for PanoGSDet.
         precision: The frozen networks run in `float32`, `bfloat16` or, on an x86 CPU, `int8`. By default the shipped
             models take `int8` there. Anything else takes `float32`, as in tools/test.py.
-        **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them. With either of
-            the first two, `auto` is OmniAct3D.
+        **changes: `classes`, `detector_2d` and `depth_model`, as docs/backbones.md describes them.
     """
 
     def __init__(
@@ -152,15 +152,13 @@ class Detector:
         self.device = choose_device(device)
         if precision == "int8" and not runs_graphs(self.device):
             raise PanoOmniError("int8 needs an x86 CPU. Choose float32 or bfloat16, or give --device cpu.")
-        is_auto = model == "auto"
-        self._chooses = is_auto and changes.get("classes") is None and not changes.get("detector_2d")
+        self._chooses, self._changes = model == "auto", changes
         self._depth_model = changes.pop("depth_model", None) if self._chooses else None
         self._lock = threading.Lock()
         self._indoors: Indoors | None = None
-        model = "omniact3d" if is_auto else os.fspath(model)
+        model = "omniact3d" if self._chooses else os.fspath(model)
         self.network, self._knows_only_rooms = self._load(model, **changes), is_shipped(model, "panogsdet")
         self.network.score_thr = self.network.confident_score if score_thr is None else score_thr
-        self._adapts_to_rooms = is_auto and not self._chooses
         is_proven = model in SHIPPED and runs_graphs(self.device)
         self.precision: Precision = precision or ("int8" if is_proven else "float32")
 
@@ -171,9 +169,16 @@ class Detector:
         with self._lock:  # a batch runs two images at once
             if self._indoors is None:
                 furniture = self._load("panogsdet", depth_model=self._depth_model)
-                rest = [name for name in self.network.classes if name not in furniture.classes]
-                self._indoors = Indoors(furniture, for_rooms(self._load("omniact3d", classes=rest)))
+                self._indoors = Indoors(furniture, self.network, self._furniture_choice())
             return self._indoors
+
+    def _furniture_choice(self) -> list[str] | None:
+        """`Indoors`' choice. A size, or another 2D detector, is meant for OmniAct3D."""
+        if self._changes.get("detector_2d"):
+            return []
+        if (classes := self._changes.get("classes")) is None:
+            return None
+        return [one.name for one in parse_classes(classes, self.network.classes) if not one.size_m]
 
     @property
     def is_panogsdet(self) -> bool:
@@ -245,14 +250,13 @@ class Detector:
     def _detect(self, panorama: Panorama, given: Tensor | None, score_thr: float) -> tuple[Objects, Room | None]:
         network, room = self.network.down_to(score_thr), None
         for finder in getattr(network.detector, "finders", ()):
-            finder.detector.preload(self.device)
+            if finder.finds_any(range(len(network.classes))):  # a room needs none that gives only context
+                finder.detector.preload(self.device)
         if self._chooses and (given is not None or is_room(panorama)):
             indoors = self._for_rooms()
             room = indoors(panorama, given, score_thr)
-            about: dict[str, Any] = {"method": indoors.method, "frontless": indoors.furniture.classes}
+            about: dict[str, Any] = {"method": indoors.method, "frontless": indoors.frontless}
             return Objects(room.found, indoors.classes, panorama.camera, **about), room
-        if self._adapts_to_rooms and is_room(panorama):
-            network = for_rooms(network)
         if isinstance(network, PanoGSDetNetwork):
             if self._knows_only_rooms:
                 refuse_outdoors(panorama)

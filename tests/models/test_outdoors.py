@@ -70,3 +70,12 @@ def test_by_default_a_street_gets_omniact3d_and_a_room_gets_both(street, monkeyp
     low = detector(SAMPLE_PANORAMA, camera_height_m=1.0)
     assert (low.camera.height_m, low.camera_height_estimated) == (1.0, False)
     assert low.room_layout.area_m2 == pytest.approx(inside.room_layout.area_m2 / inside.camera.height_m**2, rel=0.05)
+
+
+def test_chosen_classes_in_a_room_keep_their_order_and_a_pillow_lies_on_the_bed():
+    result = Detector(classes="pillow, beds, chair=0.6x0.6x0.9, desks")(SAMPLE_PANORAMA)
+    assert result.classes == ("pillow", "bed", "chair", "desks") and set(result.frontless) == {"bed", "desks"}
+    assert {one["class"] for one in result} == set(result.classes)
+    pillow, bed = (result.found.boxes[result.found.labels == label][0] for label in (0, 1))
+    assert (pillow[:2] - bed[:2]).norm() < bed[3:5].max() / 2 + 0.2
+    assert pillow[2] - pillow[5] / 2 > 0.3 - result.camera.height_m and pillow[3:6].max() < 1

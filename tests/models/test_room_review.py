@@ -66,10 +66,11 @@ def test_other_things_leave_mirrors_and_never_lie_behind_the_surface_that_shows_
     rows = [(0, 5, 0.1, 1, 0), (12, 0, 0.1, 1, 0), (-2, 0, 0.1, 1, 0), (0, -2, 0.1, 1, 0)]
     things = found(*rows, stds_m=[1, 0.01, 0.002, 0.2])
     things.boxes[:, 2] = 0
-    ranges_m = settle(things, scene, 0).boxes[:, :2].norm(dim=1)
-    assert ranges_m.tolist() == pytest.approx([3.05, 2, math.sqrt(2 * 3.05)], abs=0.02)
+    ranges_m = settle(things, scene, ["pedestrian"]).boxes[:, :2].norm(dim=1)
+    # A box grows with its range, so its front meets the surface when it is scaled by 3 over the range of that front.
+    assert ranges_m.tolist() == pytest.approx([12 * 3 / 11.95, 2, 2 * math.sqrt(3 / 1.95)], abs=0.02)
     small = replace(scene, layout=SQUARE.scaled(0.8))  # the first of the three is then beyond a wall
-    assert [len(settle(things, small, person)) for person in (0, 1)] == [3, 2]
+    assert [len(settle(things, small, [name])) for name in ("pedestrian", "tv", "mirror")] == [3, 2, 4]
 
 
 def test_a_chair_that_fills_the_rectangle_of_its_desk_is_another_object():

@@ -1,6 +1,6 @@
 """Which pretrained 2D detector finds which class."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,6 +26,10 @@ class Finder:
     detector: Detector2D
     class_of_id: dict[int, int]
     rings_of: Callable[[Panorama], tuple[Ring, ...]] = detection_rings
+
+    def finds_any(self, labels: Collection[int]) -> bool:
+        """Whether it finds one of the model's classes `labels`."""
+        return any(label in labels for label in self.class_of_id.values())
 
     def __call__(self, panorama: Panorama) -> Proposals:
         """Run the detector on views of a panorama.
