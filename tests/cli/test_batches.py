@@ -16,6 +16,7 @@ import pytest
 import torch
 import trimesh
 from PIL import Image
+from rooms import small_panogsdet
 
 from panoomni import Detector
 from panoomni.cli.main import main
@@ -25,11 +26,19 @@ from panoomni.io.capture import Capture
 from panoomni.io.maps import read_map
 from panoomni.io.photos import read_photo
 from panoomni.io.results import read_results
+from panoomni.models.model_file import save_model
 from panoomni.paths import exclusive
 
 
 def detect(source, out, *flags):
     return main(["detect", str(source), "--model", "panogsdet", "--out-dir", str(out), *map(str, flags)])
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """The flags for an untrained model, where only the files matter."""
+    save_model(small_panogsdet(), path := tmp_path_factory.mktemp("small") / "model.safetensors")
+    return "--model", path
 
 
 @pytest.fixture
@@ -55,19 +64,19 @@ def files_in(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
-def test_an_interrupted_batch_resumes_and_reuses_only_what_still_holds(tmp_path, room, runs, capsys):
+def test_an_interrupted_batch_resumes_and_reuses_only_what_still_holds(tmp_path, room, small, runs, capsys):
     photos, out = tmp_path / "photos", tmp_path / "out"
     photos.mkdir()
     for index in range(3):
         Image.fromarray(room[::2, ::2]).save(photos / f"{index}.jpg")
     runs.limit = 2
-    assert detect(photos, out) == 130
+    assert detect(photos, out, *small) == 130
     assert files_in(out) == ["preds/0.jpg.json", "preds/1.jpg.json", "vis/0.jpg.png", "vis/1.jpg.png"]
     runs.limit = None
 
     def redone(*flags):
         runs.clear()
-        assert detect(photos, out, *flags) == 0
+        assert detect(photos, out, *small, *flags) == 0
         return len(runs)
 
     assert redone("--resume") == 1 and capsys.readouterr().out.count("kept from an earlier run") == 2
@@ -145,20 +154,20 @@ def test_bad_files_are_reported_and_the_rest_go_on(turning_video, room, tmp_path
     ]
 
 
-def test_another_sources_result_is_never_replaced(tmp_path, room, capsys):
+def test_another_sources_result_is_never_replaced(tmp_path, room, small, capsys):
     out = tmp_path / "out"
     for day, turn in (("monday", 0), ("tuesday", 256)):
         (tmp_path / day).mkdir()
         Image.fromarray(np.roll(room, turn, 1)).save(tmp_path / day / "R001.jpg")
-    assert detect(tmp_path / "monday", out) == 0
+    assert detect(tmp_path / "monday", out, *small) == 0
     first = {name: (out / name).read_bytes() for name in files_in(out)}
     for _ in range(2):
-        assert detect(tmp_path / "tuesday/R001.jpg", out, "--resume") == 0
+        assert detect(tmp_path / "tuesday/R001.jpg", out, *small, "--resume") == 0
         assert "is saved as tuesday/R001.jpg" in capsys.readouterr().out
     assert files_in(out) == sorted([*first, "preds/tuesday/R001.jpg.json", "vis/tuesday/R001.jpg.png"])
     assert all((out / name).read_bytes() == content for name, content in first.items())
     (tmp_path / "monday").rename(tmp_path / "moved")
-    assert detect(tmp_path / "moved", out, "--resume") == 0
+    assert detect(tmp_path / "moved", out, *small, "--resume") == 0
     assert "kept from an earlier run" in capsys.readouterr().out and len(files_in(out)) == 4
 
 
