@@ -117,6 +117,14 @@ def test_channels_of_very_different_sizes_and_means_survive_int8(layers, limit, 
     assert 1e-4 < (result - layers(rows[2])).norm() / layers(rows[2]).norm() < 0.05
 
 
+def test_without_vnni_neighbouring_weights_fill_16_bits_and_never_overflow_them(monkeypatch):
+    monkeypatch.setattr(quantisation, "weight_limit", lambda: 63)
+    weights = torch.randn(300, 64, 9).numpy()
+    whole = (weights / quantisation._units(weights)).round()
+    sums = 255 * abs(whole.reshape(300, 32, 2, 9).sum(2)).max((1, 2))
+    assert abs(whole).max() <= 127 and sums.max() < 2**15 and sums.mean() > 0.95 * 2**15
+
+
 def test_a_graph_is_compiled_once_by_two_at_a_time_and_again_if_damaged(layers, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PANOOMNI_CACHE", str(tmp_path))
     rows = torch.randn(1, 5, 64)

@@ -27,7 +27,7 @@ from panoomni.models.frozen.runtime import core, openvino, settings, weight_limi
 from panoomni.paths import ASSETS, atomic_write, cache_dir, file_digest
 
 RANGES_FILE = ASSETS / "int8.safetensors"  # tools/reproduce/calibrate_int8.py writes it
-_VERSION = 3  # of what the graphs compute
+_VERSION = 4  # of what the graphs compute
 
 _TRACING = threading.Lock()  # it changes the whole process's warnings, and takes much memory
 

@@ -66,6 +66,18 @@ def _spans(seen: Array, readers: list[Array], smoothing: float, margin: float) -
     return margin * wanted * (seen / wanted).max()
 
 
+def _units(weights: Array) -> Array:
+    """The step (outputs, 1, 1) to which each output's weights (outputs, inputs, taps) are rounded.
+
+    Without VNNI, the products of two neighbouring inputs are summed in 16 bits. That holds 255 times 128, so the
+    limit is on the sum of their weights. Rounding may add 1 to it.
+    """
+    largest = abs(weights).max((1, 2), keepdims=True)
+    if weight_limit() < 127:
+        largest = np.maximum(largest, abs(weights[:, :-1:2] + weights[:, 1::2]).max((1, 2), keepdims=True))
+    return largest / 127 + 1e-20
+
+
 def _is_bias(node: Any) -> bool:
     return node.get_type_name() == "Add" and node.input_value(1).get_node().get_type_name() == "Constant"
 
@@ -97,7 +109,7 @@ def _product(node: Any, whole: Array, units: Array) -> Any:
 
 def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
     """Change `graph` in place, and return how many of its layers had `ranges`."""
-    ops, limit, readers = openvino().opset13, weight_limit(), defaultdict(list)
+    ops, readers = openvino().opset13, defaultdict(list)
     for key, node, weights in _layers(graph):
         if key in ranges:
             readers[node.input_value(0).get_node().get_name()].append((node, weights, ranges[key].astype(np.float32)))
@@ -120,7 +132,7 @@ def quantise(graph: Any, ranges: Mapping[str, Array]) -> int:
         for node, weights, _ in layers:
             flat = weights.reshape(*weights.shape[:2], -1)
             scaled = flat * steps[:, None]
-            units = abs(scaled).max((1, 2), keepdims=True) / limit + 1e-20
+            units = _units(scaled)
             whole = np.round(scaled / units)
             # The bias takes in the shift of the range, and the mean error that rounding the weights makes.
             shift = flat.sum(-1) @ mean - (whole * units).sum(-1) @ ((mean - low) / steps)

@@ -69,7 +69,7 @@ def settings(rounds: bool) -> dict[str, Any]:
 
 @cache
 def weight_limit() -> int:
-    """The largest integer weight. Without VNNI, the sum of two products overflows 16 bits, which a trial shows."""
+    """The most that every integer weight may be. Without VNNI, sums of two products overflow, as a trial shows."""
     ov, size = openvino(), 64
     rows = ov.opset13.parameter([size, size], np.float32)
     weights = ov.opset13.convert(ov.opset13.constant(np.full((size, size), 127, np.int8)), "f32")
