@@ -92,7 +92,7 @@ def read_labels(path: Path, root: Path | None = None, not_inputs: Sequence[Path]
     if sources and not any(source.is_file() for source in sources.values()):
         raise PanoOmniError(
             f"{path} is of {next(iter(sources))}, which is no longer there. Give the folder that now holds it with "
-            "--root-path."
+            "--root-path, or to `labels export` with --images."
         )
     images = [replace(one, image=sources[one.image]) for one in images]
     return Labels(kind, sorted(images, key=lambda one: (one.image, one.frame or 0)), left_out)
