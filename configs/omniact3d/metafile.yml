@@ -17,7 +17,7 @@ Models:
     Results:
       - Task: 3D Object Detection
         Dataset: 159 KITTI validation frames, as panoramas
-        Metrics: {Car AP: 0.446, Car AOE: 0.33, Pedestrian AP: 0.528}
+        Metrics: {Car AP: 0.458, Car AOE: 0.32, Pedestrian AP: 0.483}
     Weights: panoomni/assets/omniact3d.safetensors
   - Name: omniact3d_streets
     In Collection: OmniAct3D
