@@ -48,7 +48,7 @@ def network(tmp_path_factory):
     torch.manual_seed(0)
     network = small_panogsdet(dropout=0.0)
     with caching(FeatureCache(tmp_path_factory.mktemp("features"))):
-        train(network.detector, lambda images, gt: network.detection_loss(images, [gt[0].range_m], gt), 400, 5e-3)
+        train(network.detector, lambda images, gt: network.detection_loss(images, [gt[0].range_m], gt), 600, 5e-3)
         train_depth(network, 300, 3e-3)
     return network
 
@@ -102,7 +102,7 @@ def test_the_head_boxes_the_furniture(network):
         indoor.match_frame(network(panorama, gt.range_m), gt, torch.zeros(0, 7), [0.25])
         for panorama, gt in rooms(UNSEEN)
     ]
-    assert indoor.evaluate(frames, network.classes, [0.25])["mAP_0.25"] > 0.12  # 400 steps on forty unlike rooms
+    assert indoor.evaluate(frames, network.classes, [0.25])["mAP_0.25"] > 0.12  # 600 steps on forty unlike rooms
 
 
 def test_a_batch_gives_each_room_what_it_gets_alone_and_the_model_file_the_same(network, tmp_path):
