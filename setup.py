@@ -28,7 +28,7 @@ setup(
         **{name: ["py.typed"] for name in PROJECTS},
     },
     install_requires=[
-        "av>=14.1",
+        "av>=14.1,<19",  # 19 drops `metadata_errors`, without which earlier ones refuse a title that is not UTF-8
         "defusedxml",
         "filelock",
         "isal>=1.6",
