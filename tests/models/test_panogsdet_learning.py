@@ -49,7 +49,7 @@ def network(tmp_path_factory):
     network = small_panogsdet(dropout=0.0)
     with caching(FeatureCache(tmp_path_factory.mktemp("features"))):
         train(network.detector, lambda images, gt: network.detection_loss(images, [gt[0].range_m], gt), 600, 5e-3)
-        train_depth(network, 300, 3e-3)
+        train_depth(network, 1000, 3e-3)
     return network
 
 
